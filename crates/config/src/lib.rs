@@ -1,0 +1,1 @@
+//! Flags and KubeProxyConfiguration, as one validated value.

@@ -1,0 +1,1 @@
+//! Puts the core's plans into the kernel.

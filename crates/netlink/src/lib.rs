@@ -1,0 +1,1 @@
+//! Typed netlink messages for nftables, conntrack and addresses.

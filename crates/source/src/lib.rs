@@ -1,0 +1,1 @@
+//! Services, slices and the Node, from an API server or a folder of manifests.

@@ -1,0 +1,1 @@
+//! Private networks, a real API server and backends, for tests and benchmarks.
