@@ -1,0 +1,188 @@
+//! The effective configuration: typed, validated, and resolved for the active mode.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use crate::{FeatureGates, Logging};
+
+/// Everything the proxy needs to run. [`Config::default`] is what an empty command line gives.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub mode: Mode,
+    pub client: Client,
+    /// A folder of manifests to read in place of an API server.
+    pub manifests: Option<PathBuf>,
+    /// The file given to `--config`, which the proxy watches.
+    pub config_file: Option<PathBuf>,
+    pub init_only: bool,
+    /// The Node's name, trimmed and in lower case. `None` stands for the host name.
+    pub hostname_override: Option<String>,
+    /// `bindAddress`, unless it is `0.0.0.0` or `::`: the node IP of its family, which becomes the primary one.
+    pub node_ip_override: Option<IpAddr>,
+    /// `None` turns the server off.
+    pub healthz_address: Option<SocketAddr>,
+    /// `None` turns the server off.
+    pub metrics_address: Option<SocketAddr>,
+    pub bind_address_hard_fail: bool,
+    pub profiling: bool,
+    pub sync: SyncPeriods,
+    pub config_sync_period: Duration,
+    pub masquerade: Masquerade,
+    pub detect_local: DetectLocal,
+    pub node_port_addresses: NodePortAddresses,
+    /// `iptables.localhostNodePorts`, which only the iptables mode reads.
+    pub localhost_node_ports: bool,
+    pub ipvs: Ipvs,
+    pub conntrack: Conntrack,
+    pub oom_score_adj: i32,
+    /// The cgroup to move the process into.
+    pub resource_container: Option<String>,
+    pub logging: Logging,
+    pub gates: FeatureGates,
+    pub detectors: Detectors,
+    /// Every flag with its value as kube-proxy prints it, sorted by name, for `/flagz` and the `FLAG:` log lines.
+    pub flags: Vec<(&'static str, String)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Mode {
+    #[default]
+    Iptables,
+    Ipvs,
+    Nftables,
+}
+
+impl Mode {
+    pub const ALL: [Mode; 3] = [Mode::Iptables, Mode::Ipvs, Mode::Nftables];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Mode::Iptables => "iptables",
+            Mode::Ipvs => "ipvs",
+            Mode::Nftables => "nftables",
+        }
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|mode| mode.name() == name)
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// How to reach the API server.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Client {
+    pub kubeconfig: Option<PathBuf>,
+    /// Replaces the kubeconfig's server URL, and also works alone.
+    pub master: Option<String>,
+    pub content_type: String,
+    pub accept_content_types: Option<String>,
+    /// Requests a second. As in the Go client, 0 stands for 5 and a negative rate for no limit.
+    pub qps: f32,
+    /// As in the Go client, 0 stands for 10.
+    pub burst: u32,
+}
+
+/// The active mode's periods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SyncPeriods {
+    pub period: Duration,
+    pub min_period: Duration,
+    /// Nobody asked for another `min_period`, so a mode whose changes are cheap may apply each at once.
+    pub min_period_is_default: bool,
+}
+
+/// The active mode's masquerade settings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Masquerade {
+    pub all: bool,
+    /// The bit of the packet mark, from 0 to 31.
+    pub bit: u8,
+}
+
+/// How traffic from this node's pods is recognised.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DetectLocal {
+    /// At most one CIDR of each family, in the order given. With none, nothing is recognised.
+    ClusterCidr(Vec<IpNet>),
+    NodeCidr,
+    BridgeInterface(String),
+    InterfaceNamePrefix(String),
+}
+
+/// `nodePortAddresses`. An unset list is already `primary` in nftables mode.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodePortAddresses {
+    pub primary: bool,
+    /// The CIDRs given, with `all` as both `/0` and `localhost` as `127.0.0.0/8` and `::1/128`.
+    pub cidrs: Vec<IpNet>,
+    /// The word `localhost` was given.
+    pub localhost: bool,
+}
+
+impl NodePortAddresses {
+    pub fn is_unset(&self) -> bool {
+        !self.primary && self.cidrs.is_empty()
+    }
+
+    /// The CIDRs, with `primary` as the node IPs other than loopback. A family with none is unrestricted.
+    pub fn expand(&self, node_ips: &[IpAddr]) -> Vec<IpNet> {
+        let primary = node_ips.iter().filter(|ip| self.primary && !ip.is_loopback()).map(|&ip| IpNet::from(ip));
+        primary.chain(self.cidrs.iter().copied()).collect()
+    }
+}
+
+/// Settings of the ipvs mode; in other modes they are neither checked nor filled in.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Ipvs {
+    /// `None` stands for round robin.
+    pub scheduler: Option<String>,
+    pub exclude_cidrs: Vec<IpNet>,
+    pub strict_arp: bool,
+    /// `None` leaves the kernel's value, here and below.
+    pub tcp_timeout: Option<Duration>,
+    pub tcp_fin_timeout: Option<Duration>,
+    pub udp_timeout: Option<Duration>,
+}
+
+/// Connection tracking sysctls. `None` leaves the kernel's value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Conntrack {
+    /// `--conntrack-max`: an absolute limit, which beats the next two.
+    pub max: Option<u32>,
+    pub max_per_core: u32,
+    pub min: u32,
+    pub tcp_established_timeout: Option<Duration>,
+    pub tcp_close_wait_timeout: Option<Duration>,
+    pub udp_timeout: Option<Duration>,
+    pub udp_stream_timeout: Option<Duration>,
+    pub tcp_be_liberal: bool,
+}
+
+impl Conntrack {
+    /// The `nf_conntrack_max` wanted on a machine with so many CPUs, or `None` to leave it.
+    pub fn table_size(&self, cpus: u32) -> Option<u32> {
+        let scaled = || self.max_per_core.saturating_mul(cpus).min(i32::MAX.unsigned_abs()).max(self.min);
+        self.max.or_else(|| (self.max_per_core > 0).then(scaled))
+    }
+}
+
+/// Self-checks that environment variables turn on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Detectors {
+    /// `KUBE_CACHE_MUTATION_DETECTOR`
+    pub cache_mutation: bool,
+    /// `KUBE_WATCHLIST_INCONSISTENCY_DETECTOR`
+    pub watch_list_inconsistency: bool,
+    /// `KUBE_LIST_FROM_CACHE_INCONSISTENCY_DETECTOR`
+    pub list_from_cache_inconsistency: bool,
+}
