@@ -1,0 +1,157 @@
+//! What a source is told at start.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The only Node that is passed on.
+    pub node_name: String,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a process has one")]
+pub enum Origin {
+    Api(ApiSettings),
+    Manifests(ManifestSettings),
+}
+
+#[derive(Clone, Debug)]
+pub struct ManifestSettings {
+    pub folder: PathBuf,
+    /// Sends no event until every file has parsed once. Set it when the kernel holds rules: some may come from a
+    /// file that is now broken, and a list without its objects would remove them.
+    pub wait_for_broken_files: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct ApiSettings {
+    pub kubeconfig: Option<PathBuf>,
+    /// Replaces the kubeconfig's server, or stands alone.
+    pub master: Option<String>,
+    /// Used when neither of the above names a server.
+    pub in_cluster: InCluster,
+    /// `application/json` asks for JSON, and anything else for protobuf. Either is understood in an answer.
+    pub content_type: String,
+    pub user_agent: String,
+    /// The `reportingInstance` of Events: `kube-proxy-` and the machine's host name.
+    pub reporting_instance: String,
+    /// Lets the first list come from the server's cache, which is faster and may be stale. Set it only when the
+    /// kernel holds no rules.
+    pub cached_first_list: bool,
+    /// Tries streaming lists before plain ones.
+    pub streaming_lists: bool,
+    pub detectors: Detectors,
+    pub timings: Timings,
+}
+
+impl Default for ApiSettings {
+    fn default() -> Self {
+        Self {
+            kubeconfig: None,
+            master: None,
+            in_cluster: InCluster::from_env(),
+            content_type: "application/vnd.kubernetes.protobuf".into(),
+            user_agent: concat!("fairlead/", env!("CARGO_PKG_VERSION")).into(),
+            reporting_instance: "kube-proxy".into(),
+            cached_first_list: false,
+            streaming_lists: true,
+            detectors: Detectors::from_env(),
+            timings: Timings::default(),
+        }
+    }
+}
+
+/// What the kubelet gives a pod.
+#[derive(Clone, Debug)]
+pub struct InCluster {
+    pub host: Option<String>,
+    pub port: Option<String>,
+    /// Holds `token` and `ca.crt`.
+    pub service_account: PathBuf,
+}
+
+impl InCluster {
+    pub fn from_env() -> Self {
+        Self {
+            host: variable("KUBERNETES_SERVICE_HOST"),
+            port: variable("KUBERNETES_SERVICE_PORT"),
+            service_account: "/var/run/secrets/kubernetes.io/serviceaccount".into(),
+        }
+    }
+}
+
+/// Debugging aids that compare each list with an exact read at its version. A difference ends the source.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Detectors {
+    pub streaming_lists: bool,
+    pub plain_lists: bool,
+}
+
+impl Detectors {
+    pub fn from_env() -> Self {
+        let on = |name| matches!(variable(name).as_deref(), Some("1" | "t" | "T" | "true" | "TRUE" | "True"));
+        Self {
+            streaming_lists: on("KUBE_WATCHLIST_INCONSISTENCY_DETECTOR"),
+            plain_lists: on("KUBE_LIST_FROM_CACHE_INCONSISTENCY_DETECTOR"),
+        }
+    }
+}
+
+/// An empty variable counts as unset.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// The defaults notice a dead connection within 10 s and any other silence within 5 minutes, at under 3 requests a
+/// minute from an idle node.
+#[derive(Clone, Copy, Debug)]
+pub struct Timings {
+    /// For name lookup, TCP and TLS together.
+    pub connect: Duration,
+    /// Silence on a connection before a ping.
+    pub ping_after: Duration,
+    pub ping_timeout: Duration,
+    /// For an answer to begin, and for each further piece of a list. The server itself gives up after 60 s.
+    pub answer: Duration,
+    /// The longest `timeoutSeconds` of a watch. Each is up to 3% shorter.
+    pub watch: Duration,
+    /// How late a watch may end before it counts as stalled.
+    pub watch_grace: Duration,
+    /// Time without progress before our version is compared with the store's.
+    pub probe_after: Duration,
+    /// How long the watch then has to make progress. Bookmarks come once a minute.
+    pub catch_up: Duration,
+    pub first_retry: Duration,
+    /// The longest wait while the server cannot be reached.
+    pub longest_redial: Duration,
+    /// The longest wait while the server answers badly.
+    pub longest_retry: Duration,
+    /// Between looks for ServiceCIDRs on a server that does not offer them.
+    pub recheck_absent: Duration,
+    pub event_retry: Duration,
+    pub exec_plugin: Duration,
+}
+
+impl Default for Timings {
+    fn default() -> Self {
+        let seconds = Duration::from_secs;
+        Self {
+            connect: seconds(8),
+            ping_after: seconds(4),
+            ping_timeout: seconds(5),
+            answer: seconds(70),
+            watch: seconds(290),
+            watch_grace: seconds(5),
+            probe_after: seconds(205),
+            catch_up: seconds(75),
+            first_retry: Duration::from_millis(250),
+            longest_redial: seconds(5),
+            longest_retry: seconds(30),
+            recheck_absent: seconds(600),
+            event_retry: seconds(10),
+            exec_plugin: seconds(60),
+        }
+    }
+}
