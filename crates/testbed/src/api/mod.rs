@@ -1,0 +1,94 @@
+//! A real etcd and kube-apiserver, with stock RBAC.
+
+mod client;
+mod credentials;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tempfile::TempDir;
+
+pub use self::client::ApiClient;
+pub use self::credentials::Credentials;
+use crate::addresses::{API_PORT, CONTROL, SERVICE_CIDRS};
+use crate::{Host, Process, eventually_within, scratch_dir, tools};
+
+/// Starting one costs seconds of CPU. [`Cluster::shared`](crate::Cluster::shared) avoids that.
+pub struct ApiServer {
+    /// An administrator's client.
+    pub client: ApiClient,
+    pub host: Host,
+    flags: Vec<String>,
+    server: Mutex<Option<Process>>,
+    _etcd: Process,
+    folder: TempDir,
+}
+
+impl ApiServer {
+    /// Listens on every address of `host`, and returns when ready. `flags` are added to kube-apiserver's.
+    pub fn start(host: &Host, flags: &[&str]) -> Self {
+        let folder = scratch_dir();
+        credentials::create(host, folder.path());
+        let mut etcd = Command::new(tools::etcd());
+        etcd.args(["--data-dir=etcd", "--unsafe-no-fsync", "--logger=zap", "--log-level=warn"]).current_dir(&folder);
+        let api = Self {
+            client: ApiClient::new(host, &folder.path().join("ca.crt"), credentials::ADMIN_TOKEN),
+            host: host.clone(),
+            flags: flags.iter().map(|flag| flag.to_string()).collect(),
+            server: Mutex::new(None),
+            _etcd: host.spawn(etcd),
+            folder,
+        };
+        api.restart();
+        api
+    }
+
+    /// Kills kube-apiserver without warning. etcd keeps running.
+    pub fn kill(&self) {
+        self.server.lock().take();
+    }
+
+    /// Starts kube-apiserver, after killing it if it runs, and returns when it is ready.
+    pub fn restart(&self) {
+        self.kill();
+        let mut command = Command::new(tools::kube_apiserver());
+        command.current_dir(&self.folder).env("GOGC", "300").args([
+            "--etcd-servers=http://127.0.0.1:2379",
+            &format!("--secure-port={API_PORT}"),
+            &format!("--advertise-address={}", CONTROL.v4),
+            &format!("--service-cluster-ip-range={}", SERVICE_CIDRS.join(",")),
+            "--authorization-mode=RBAC",
+            "--client-ca-file=ca.crt",
+            "--token-auth-file=tokens.csv",
+            "--tls-cert-file=server.crt",
+            "--tls-private-key-file=server.key",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--service-account-key-file=server.crt",
+            "--service-account-signing-key-file=server.key",
+            "--endpoint-reconciler-type=none",
+            "--enable-priority-and-fairness=false",
+        ]);
+        command.args(&self.flags);
+        let server = self.host.spawn(command);
+        eventually_within(Duration::from_secs(120), || {
+            server.assert_running();
+            match self.client.request("GET", "/readyz", None) {
+                Ok(response) if response.status == 200 => Ok(()),
+                other => Err(format!("the API server is not ready: {other:?}")),
+            }
+        });
+        *self.server.lock() = Some(server);
+    }
+
+    /// A kubeconfig for the nodes of a topology, which reach the server at the control host's address.
+    pub fn kubeconfig(&self, credentials: Credentials) -> PathBuf {
+        self.folder.path().join(credentials.kubeconfig_name())
+    }
+
+    /// Holds `ca.crt`, and the proxy's `proxy.crt`, `proxy.key` and `proxy.token`.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+}

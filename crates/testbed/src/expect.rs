@@ -1,0 +1,95 @@
+//! Assertions about where new connections go.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+
+use crate::{Family, Frontend, Outcome, Station, eventually};
+
+/// A client and a frontend. Each assertion covers all the frontend's families, and waits until it holds.
+///
+/// Waiting proves nothing about what was already so: call [`Cluster::settle`](crate::Cluster::settle) first.
+#[derive(Clone, Copy)]
+#[must_use]
+pub struct Route<'a> {
+    client: &'a Station,
+    frontend: Frontend,
+}
+
+/// The answers that satisfied [`Route::reaches`].
+pub struct Reached<'a> {
+    route: Route<'a>,
+    pub outcomes: Vec<Outcome>,
+}
+
+impl<'a> Route<'a> {
+    pub(crate) fn new(client: &'a Station, frontend: Frontend) -> Self {
+        Self { client, frontend }
+    }
+
+    /// A run of connections reaches all of these backends, and nothing else.
+    #[track_caller]
+    pub fn reaches(self, backends: &[&str]) -> Reached<'a> {
+        // Long enough that one backend too many shows in all but one run in a million.
+        self.run_of(20 * backends.len(), backends)
+    }
+
+    #[track_caller]
+    pub fn is_refused(self) {
+        self.run_of(3, &["refused"]);
+    }
+
+    #[track_caller]
+    pub fn is_silent(self) {
+        self.run_of(1, &["silent"]);
+    }
+
+    #[track_caller]
+    fn run_of(self, length: usize, names: &[&str]) -> Reached<'a> {
+        let mut outcomes = Vec::new();
+        for address in self.frontend.addresses() {
+            outcomes.extend(eventually(|| self.try_run(address, length, names)));
+        }
+        Reached { route: self, outcomes }
+    }
+
+    fn try_run(self, address: SocketAddr, length: usize, names: &[&str]) -> Result<Vec<Outcome>, String> {
+        let (client, protocol) = (self.client, self.frontend.protocol);
+        let mut outcomes: Vec<Outcome> = Vec::new();
+        while outcomes.len() < length && outcomes.last().is_none_or(|last| names.contains(&last.name())) {
+            outcomes.push(client.ask(protocol, address));
+        }
+        let seen: BTreeSet<_> = outcomes.iter().map(Outcome::name).collect();
+        if seen != names.iter().copied().collect() {
+            return Err(format!("{client} to {address} over {protocol:?} should get {names:?}, but got {seen:?}"));
+        }
+        Ok(outcomes)
+    }
+}
+
+impl Reached<'_> {
+    /// Every backend saw the client's own address.
+    #[track_caller]
+    pub fn keeps_source(self) {
+        self.assert_masqueraded(false);
+    }
+
+    /// No backend saw the client's own address. A node must send from its `second` addresses for this to show.
+    #[track_caller]
+    pub fn masqueraded(self) {
+        self.assert_masqueraded(true);
+    }
+
+    #[track_caller]
+    pub fn assert_masqueraded(self, wanted: bool) {
+        let Route { client, frontend } = self.route;
+        for outcome in &self.outcomes {
+            let source = outcome.source().expect("only an answer has a source");
+            let (address, backend) = (frontend.address(Family::of(source)), outcome.name());
+            let verb = if wanted { "should" } else { "should not" };
+            assert!(
+                client.ips.both().contains(&source) != wanted,
+                "{client} to {address} {verb} be masqueraded, but {backend} saw {source}"
+            );
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! A TCP relay from one host into another, which can be made to misbehave.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, Weak};
+use std::thread;
+
+use parking_lot::{Condvar, Mutex};
+use socket2::SockRef;
+
+use crate::Host;
+
+pub struct Relay(Arc<Shared>);
+
+struct Shared {
+    listener: TcpListener,
+    streams: Mutex<Vec<Weak<TcpStream>>>,
+    stalled: Mutex<bool>,
+    resumed: Condvar,
+}
+
+impl Relay {
+    /// Listens on `address` in `from`, and passes each connection on to `target` in `to`.
+    pub fn start(from: &Host, address: SocketAddr, to: &Host, target: SocketAddr) -> Self {
+        let listener = from.enter(|| TcpListener::bind(address)).expect("the relay cannot listen");
+        let shared = Arc::new(Shared {
+            listener,
+            streams: Mutex::default(),
+            stalled: Mutex::new(false),
+            resumed: Condvar::new(),
+        });
+        let (relay, to) = (Self(shared.clone()), to.clone());
+        thread::spawn(move || {
+            while let Ok((near, _)) = shared.listener.accept() {
+                let Ok(far) = to.enter(|| TcpStream::connect(target)) else { continue };
+                let (near, far) = (Arc::new(near), Arc::new(far));
+                for (source, sink) in [(near.clone(), far.clone()), (far, near)] {
+                    shared.streams.lock().push(Arc::downgrade(&source));
+                    let shared = shared.clone();
+                    thread::spawn(move || shared.pump(&source, &sink));
+                }
+            }
+        });
+        relay
+    }
+
+    /// Holds back all bytes, of new connections too, while TCP stays healthy.
+    pub fn stall(&self) {
+        *self.0.stalled.lock() = true;
+    }
+
+    pub fn resume(&self) {
+        *self.0.stalled.lock() = false;
+        self.0.resumed.notify_all();
+    }
+
+    /// Closes the connections that are open.
+    pub fn cut(&self) {
+        for stream in self.0.streams.lock().drain(..).filter_map(|stream| stream.upgrade()) {
+            let _ = stream.shutdown(Shutdown::Both);
+        }
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        let _ = SockRef::from(&self.0.listener).shutdown(Shutdown::Both);
+        self.cut();
+        self.resume();
+    }
+}
+
+impl Shared {
+    fn pump(&self, mut source: &TcpStream, mut sink: &TcpStream) {
+        let _ = sink.set_nodelay(true);
+        let mut buffer = vec![0; 64 * 1024];
+        loop {
+            let length = source.read(&mut buffer).unwrap_or(0);
+            self.resumed.wait_while(&mut self.stalled.lock(), |stalled| *stalled);
+            if length == 0 || sink.write_all(&buffer[..length]).is_err() {
+                let _ = sink.shutdown(Shutdown::Both);
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! The Kubernetes programs that `scripts/test` installs.
+
+use std::env::var_os;
+use std::path::PathBuf;
+
+pub fn etcd() -> PathBuf {
+    find("etcd")
+}
+
+pub fn kube_apiserver() -> PathBuf {
+    find("kube-apiserver")
+}
+
+/// The Go kube-proxy.
+pub fn kube_proxy() -> PathBuf {
+    find("kube-proxy")
+}
+
+fn find(name: &str) -> PathBuf {
+    let path = folder().join("bin").join(name);
+    assert!(path.is_file(), "{} is missing: run `scripts/test --install-only`", path.display());
+    path
+}
+
+// `scripts/test` chooses the same folder.
+fn folder() -> PathBuf {
+    let set = |name| var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    set("FAIRLEAD_TEST_TOOLS").unwrap_or_else(|| {
+        let cache = set("XDG_CACHE_HOME").or_else(|| Some(set("HOME")?.join(".cache")));
+        cache.expect("set FAIRLEAD_TEST_TOOLS, XDG_CACHE_HOME or HOME").join("fairlead/tools")
+    })
+}
