@@ -1,10 +1,14 @@
 //! The `healthCheckNodePort` of each Service, which tells a load balancer whether this node has endpoints.
 
+mod server;
+
 use std::collections::HashMap;
 use std::net::IpAddr;
 
 use fairlead_core::{ObjectKey, PerFamily};
 use tokio::sync::mpsc;
+
+pub use server::Server;
 
 /// For each family, the addresses to listen on, or `None` for all of them.
 pub type Addresses = PerFamily<Option<Vec<IpAddr>>>;

@@ -1,7 +1,90 @@
+//! fairlead, a drop-in replacement for kube-proxy.
+
+// Until the sync loop calls them.
 #![allow(dead_code, unused_imports)]
 
+mod config_watch;
+mod exit;
 mod health;
 mod health_ports;
+mod host;
+mod http;
+mod logging;
 mod metrics;
+mod proxy;
+mod readiness;
+// PLACEHOLDER: remove this attribute and that file when sync.rs lands.
+#[path = "pending_sync.rs"]
+mod sync;
 
-fn main() {}
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, bail};
+use fairlead_config::{Action, Config, Invocation, Logging, Warning};
+use tracing::{error, info, warn};
+
+fn main() -> ExitCode {
+    LazyLock::force(&metrics::STARTED);
+    exit::on_panic();
+    let Err(error) = run() else { return ExitCode::SUCCESS };
+    if logging::is_up() {
+        error!(err = format!("{error:#}"), "command failed");
+    } else {
+        let _ = writeln!(io::stderr(), "Error: {error:#}");
+    }
+    ExitCode::FAILURE
+}
+
+fn run() -> Result<()> {
+    let Invocation { action, warnings } = fairlead_config::parse(std::env::args_os(), |name| std::env::var_os(name))?;
+    match action {
+        Action::Print(text) => print(&text),
+        Action::WriteConfig { path, document, logging } => {
+            start_logging(&logging, &warnings)?;
+            std::fs::write(&path, document).with_context(|| format!("cannot write the configuration to {path:?}"))?;
+            info!(path = %path.display(), "Wrote the configuration");
+            Ok(())
+        }
+        Action::Cleanup { config, .. } => {
+            exit::on_signals(exit::Stop::IsAFailure)?;
+            start_logging(&config.logging, &warnings)?;
+            sync::clean_up()?;
+            Ok(())
+        }
+        Action::Run(config) => {
+            exit::on_signals(if config.init_only { exit::Stop::IsAFailure } else { exit::Stop::IsTheNormalEnd })?;
+            start_logging(&config.logging, &warnings)?;
+            log_flags(&config);
+            if config.init_only { proxy::prepare_node(&config) } else { match proxy::run(*config)? {} }
+        }
+        // PLACEHOLDER: call the demo here.
+        Action::Demo => bail!("this build has no demo"),
+    }
+}
+
+fn print(text: &str) -> Result<()> {
+    let mut stdout = io::stdout();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        // A reader such as `head` has all that it wants.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to the standard output"),
+    }
+}
+
+fn start_logging(settings: &Logging, warnings: &[Warning]) -> Result<()> {
+    logging::init(settings)?;
+    for warning in warnings {
+        warn!(names = warning.names, "{}", warning.message);
+    }
+    Ok(())
+}
+
+fn log_flags(config: &Config) {
+    if config.logging.verbosity >= 1 {
+        for (name, value) in &config.flags {
+            info!(target: logging::UNSTRUCTURED, "FLAG: --{name}={}", logging::quoted(value));
+        }
+    }
+}

@@ -1,12 +1,16 @@
-//! The series of `/metrics`. Recording one takes no lock, so a scrape never delays a sync.
+//! The series of `/metrics`. What a sync records takes no lock, so a scrape never delays a sync.
 
+mod build;
+mod condition;
 mod process;
 mod series;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use fairlead_config::FeatureGates;
 use fairlead_core::{Family, PerFamily};
+use fairlead_source::Source;
 use parking_lot::Mutex;
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::counter::Counter;
@@ -14,7 +18,23 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{exponential_buckets, linear_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
+pub use build::kubernetes_release;
+pub use process::{STARTED, unix_seconds};
 pub use series::{ByFamily, Histogram};
+
+use crate::health::Health;
+
+/// Counters with one label.
+type Labelled = prometheus_client::metrics::family::Family<[(&'static str, &'static str); 1], Counter>;
+
+/// Something on the host that the proxy warns of once, and runs without.
+#[derive(Clone, Copy)]
+pub enum HostFault {
+    ConfigWatch,
+    Listen,
+    NoIpv6,
+    Sysctl,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SyncKind {
@@ -38,6 +58,9 @@ struct Series {
     no_local_endpoints: PerFamily<[Gauge; 2]>,
     conntrack_duration: ByFamily<Histogram>,
     conntrack_deleted: ByFamily<Counter>,
+    healthz_answers: Labelled,
+    livez_answers: Labelled,
+    host_faults: Labelled,
 }
 
 struct Changes {
@@ -49,6 +72,12 @@ impl Metrics {
     pub fn new(families: PerFamily<bool>) -> Self {
         let mut registry = Registry::default();
         registry.register_collector(Box::new(process::Process));
+        let host_faults = Labelled::default();
+        registry.register(
+            "fairlead_host_faults",
+            "Faults of the host that the proxy works around",
+            host_faults.clone(),
+        );
         let mut upstream = Upstream { registry: &mut registry, families };
         let series = Series {
             sync_duration: upstream.durations("sync_proxy_rules_duration_seconds", "Time taken by each sync"),
@@ -72,6 +101,9 @@ impl Metrics {
                 .durations("conntrack_reconciler_sync_duration_seconds", "Time taken by each sweep of conntrack"),
             conntrack_deleted: upstream
                 .counters("conntrack_reconciler_deleted_entries", "Stale conntrack entries that were deleted"),
+            healthz_answers: upstream.add("proxy_healthz", "Answers of /healthz", Labelled::default()),
+            livez_answers: upstream.add("proxy_livez", "Answers of /livez", Labelled::default()),
+            host_faults,
             registry: Mutex::new(registry),
         };
         Self(Arc::new(series))
@@ -80,13 +112,16 @@ impl Metrics {
     /// Adds the series `fairlead_<name>` and hands it back. Leave `_total` off a counter's name and the full stop off
     /// the help. This waits for a scrape in progress, so it belongs in start-up.
     pub fn register<M: Metric + Clone>(&self, name: &str, help: &str, metric: M) -> M {
-        self.with_registry(|registry| registry.register(format!("fairlead_{name}"), help, metric.clone()));
+        self.0.registry.lock().register(format!("fairlead_{name}"), help, metric.clone());
         metric
     }
 
-    /// For series whose names are not ours.
-    pub fn with_registry<T>(&self, register: impl FnOnce(&mut Registry) -> T) -> T {
-        register(&mut self.0.registry.lock())
+    /// Adds the series that describe the build, the source and the process's condition.
+    pub fn describe(&self, gates: &FeatureGates, health: &Health, source: &Source) {
+        let mut registry = self.0.registry.lock();
+        build::register(&mut registry, gates);
+        source.register_metrics(&mut registry);
+        registry.register_collector(Box::new(condition::Condition { health: health.clone(), source: source.status() }));
     }
 
     /// Records a sync, whether or not it succeeded. The timestamp series follow [`crate::health::Health`].
@@ -140,11 +175,33 @@ impl Metrics {
         self.0.conntrack_deleted.of(family).inc_by(deleted as u64);
     }
 
+    pub fn healthz_answered(&self, healthy: bool) {
+        count_answer(&self.0.healthz_answers, healthy);
+    }
+
+    pub fn livez_answered(&self, healthy: bool) {
+        count_answer(&self.0.livez_answers, healthy);
+    }
+
+    pub fn host_fault(&self, fault: HostFault) {
+        let name = match fault {
+            HostFault::ConfigWatch => "config_watch",
+            HostFault::Listen => "listen",
+            HostFault::NoIpv6 => "no_ipv6",
+            HostFault::Sysctl => "sysctl",
+        };
+        self.0.host_faults.get_or_create(&[("fault", name)]).inc();
+    }
+
     pub fn encode(&self) -> Result<String, std::fmt::Error> {
         let mut text = String::new();
         prometheus_text::encode(&mut text, &self.0.registry.lock())?;
         Ok(text)
     }
+}
+
+fn count_answer(answers: &Labelled, healthy: bool) {
+    answers.get_or_create(&[("code", if healthy { "200" } else { "503" })]).inc();
 }
 
 impl Changes {

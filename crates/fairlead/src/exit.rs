@@ -1,0 +1,40 @@
+//! The ways out that must work whatever any thread is doing. None of them touches the rules.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use anyhow::{Context, Result};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+/// As for a panic in Go.
+const PANICKED: i32 = 2;
+
+/// What it means to be told to stop.
+#[derive(Clone, Copy)]
+pub enum Stop {
+    IsTheNormalEnd,
+    /// The command had work to finish.
+    IsAFailure,
+}
+
+/// Exits from the handler itself. Without a handler, PID 1 would never see these signals.
+pub fn on_signals(stop: Stop) -> Result<()> {
+    for signal in [SIGTERM, SIGINT] {
+        let status = match stop {
+            Stop::IsTheNormalEnd => 0,
+            Stop::IsAFailure => 128 + signal,
+        };
+        signal_hook::flag::register_conditional_shutdown(signal, status, Arc::new(AtomicBool::new(true)))
+            .context("cannot handle signals")?;
+    }
+    Ok(())
+}
+
+/// A panic in any thread or task ends the process, which must never go on half alive.
+pub fn on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        signal_hook::low_level::exit(PANICKED);
+    }));
+}

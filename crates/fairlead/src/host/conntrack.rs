@@ -1,0 +1,121 @@
+//! The conntrack sysctls. They only tune, so the proxy runs without those that it cannot write.
+
+use std::fs;
+use std::path::Path;
+
+use fairlead_config::Conntrack;
+use rustix::net::{AddressFamily, SendFlags, SocketType, netlink};
+use tracing::{debug, info, warn};
+
+use super::read_number;
+
+const SYSCTLS: &str = "/proc/sys/net/netfilter";
+const HASH_SIZE: &str = "/sys/module/nf_conntrack/parameters/hashsize";
+/// This older name for the limit exists in the first network namespace only.
+const FIRST_NAMESPACE_MARK: &str = "/proc/sys/net/nf_conntrack_max";
+
+/// What could not be written.
+#[derive(Default)]
+pub struct Refused {
+    pub settings: Vec<String>,
+    pub hash_size: bool,
+}
+
+/// Writes the settings that differ, and warns once about all that were refused.
+pub fn tune(settings: &Conntrack) -> Refused {
+    if !Path::new(SYSCTLS).join("nf_conntrack_count").exists()
+        && let Err(error) = load_module()
+    {
+        debug!(err = %error, "Failed to ask the kernel for conntrack");
+    }
+
+    let mut refused = Refused::default();
+    if let Some(size) = settings.table_size(machine_cpus()).map(u64::from) {
+        if Path::new(FIRST_NAMESPACE_MARK).exists() {
+            refused.set_sysctl("max", size);
+            if !read_number(HASH_SIZE).is_ok_and(|buckets| buckets >= size / 4) {
+                refused.hash_size = !refused.set(HASH_SIZE, size / 4);
+            }
+        } else {
+            info!("Leaving the size of the conntrack table alone, since it belongs to the first network namespace");
+        }
+    }
+    let timeouts = [
+        ("tcp_timeout_established", settings.tcp_established_timeout),
+        ("tcp_timeout_close_wait", settings.tcp_close_wait_timeout),
+        ("udp_timeout", settings.udp_timeout),
+        ("udp_timeout_stream", settings.udp_stream_timeout),
+    ];
+    for (name, timeout) in timeouts {
+        if let Some(timeout) = timeout {
+            refused.set_sysctl(name, timeout.as_secs());
+        }
+    }
+    if settings.tcp_be_liberal {
+        refused.set_sysctl("tcp_be_liberal", 1);
+    }
+
+    if !refused.settings.is_empty() {
+        warn!(
+            err = refused.settings.join("; "),
+            "Running without some conntrack settings; set them on the host, or with --init-only in a privileged container"
+        );
+    }
+    refused
+}
+
+impl Refused {
+    fn set_sysctl(&mut self, name: &str, value: u64) {
+        self.set(&format!("{SYSCTLS}/nf_conntrack_{name}"), value);
+    }
+
+    /// Says whether the file now holds the value.
+    fn set(&mut self, path: &str, value: u64) -> bool {
+        if read_number(path).is_ok_and(|current| current == value) {
+            return true;
+        }
+        let written = fs::write(path, value.to_string());
+        match &written {
+            Ok(()) => info!(entry = path.trim_start_matches("/proc/sys/"), value, "Set sysctl"),
+            Err(error) => self.settings.push(format!("{path}={value}: {error}")),
+        }
+        written.is_ok()
+    }
+}
+
+/// Any request to conntrack makes the kernel load its modules before the call returns. The sysctls come with them.
+fn load_module() -> rustix::io::Result<()> {
+    const CONNTRACK_GET_STATS: u16 = 1 << 8 | 5;
+    const REQUEST: u16 = 1;
+    let mut message = [0; 20];
+    message[..4].copy_from_slice(&20_u32.to_ne_bytes());
+    message[4..6].copy_from_slice(&CONNTRACK_GET_STATS.to_ne_bytes());
+    message[6..8].copy_from_slice(&REQUEST.to_ne_bytes());
+    let socket = rustix::net::socket(AddressFamily::NETLINK, SocketType::RAW, Some(netlink::NETFILTER))?;
+    rustix::net::send(socket, &message, SendFlags::empty()).map(drop)
+}
+
+/// The machine's CPUs, whichever of them this process may use.
+fn machine_cpus() -> u32 {
+    let listed = fs::read_to_string("/sys/devices/system/cpu/online").ok().and_then(|list| count_cpus(&list));
+    listed.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, |count| count.get() as u32))
+}
+
+/// Counts a list such as `0-3,8`.
+fn count_cpus(list: &str) -> Option<u32> {
+    let count = |range: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(last.parse::<u32>().ok()?.checked_sub(first.parse().ok()?)? + 1)
+    };
+    list.trim().split(',').map(count).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn cpu_lists_are_counted() {
+        for (list, count) in [("0\n", Some(1)), ("0-63\n", Some(64)), ("0-3,8,10-11", Some(7)), ("", None)] {
+            assert_eq!(super::count_cpus(list), count, "{list:?}");
+        }
+    }
+}
