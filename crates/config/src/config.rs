@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use crate::{FeatureGates, Logging};
+use crate::{Configz, FeatureGates, Logging};
 
 /// Everything the proxy needs to run. [`Config::default`] is what an empty command line gives.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,6 +46,10 @@ pub struct Config {
     pub detectors: Detectors,
     /// Every flag with its value as kube-proxy prints it, sorted by name, for `/flagz` and the `FLAG:` log lines.
     pub flags: Vec<(&'static str, String)>,
+    /// [`crate::KUBERNETES_VERSION`], with the suffix that `--version=v1.34.3-x` may have added.
+    pub kubernetes_version: String,
+    /// The settings as they were written, for [`Config::configz`].
+    pub as_written: Configz,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

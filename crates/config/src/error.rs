@@ -34,3 +34,44 @@ impl fmt::Display for Problem {
         write!(f, "{}: invalid value {:?}: {}", self.setting, self.value, self.rule)
     }
 }
+
+/// Something that was accepted but deserves a line in the log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Warning {
+    /// A constant sentence.
+    pub message: &'static str,
+    /// The flags, fields or gates concerned, joined by commas.
+    pub names: String,
+}
+
+/// What has been found so far, so that the operator hears of everything at once.
+#[derive(Debug, Default)]
+pub(crate) struct Findings {
+    pub problems: Vec<Problem>,
+    pub warnings: Vec<Warning>,
+}
+
+impl Findings {
+    pub fn refuse(&mut self, setting: impl Into<String>, value: &str, rule: impl Into<String>) {
+        self.problems.push(Problem { setting: setting.into(), value: shortened(value, 200), rule: rule.into() });
+    }
+
+    /// Adds one warning for all of `names`, or none if there are none.
+    pub fn warn(&mut self, message: &'static str, names: impl IntoIterator<Item = impl Into<String>>) {
+        let names: Vec<String> = names.into_iter().map(Into::into).collect();
+        if !names.is_empty() {
+            self.warnings.push(Warning { message, names: shortened(&names.join(","), 2000) });
+        }
+    }
+
+    pub fn check(&mut self) -> Result<(), Error> {
+        if self.problems.is_empty() { Ok(()) } else { Err(Error::Invalid(std::mem::take(&mut self.problems))) }
+    }
+}
+
+fn shortened(text: &str, characters: usize) -> String {
+    match text.char_indices().nth(characters) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
+}

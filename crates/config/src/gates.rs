@@ -1,5 +1,9 @@
 //! Feature gates.
 
+use std::collections::BTreeMap;
+
+use crate::error::Findings;
+
 /// The gates that change what fairlead does.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FeatureGates {
@@ -18,4 +22,71 @@ pub struct GateState {
     /// The metric's label: `ALPHA`, `BETA`, or empty for a stable gate.
     pub stage: &'static str,
     pub enabled: bool,
+}
+
+const ALPHA: &str = "ALPHA";
+const BETA: &str = "BETA";
+const STABLE: &str = "";
+
+/// Name, stage and default.
+const ADJUSTABLE: [(&str, &str, bool); 13] = [
+    ("AllAlpha", ALPHA, false),
+    ("AllBeta", BETA, false),
+    ("AllowServiceExternalIPs", STABLE, true),
+    ("ClientsAllowCBOR", ALPHA, false),
+    ("ClientsPreferCBOR", ALPHA, false),
+    ("ComponentFlagz", ALPHA, false),
+    ("ComponentStatusz", ALPHA, false),
+    ("ContextualLogging", BETA, true),
+    ("InOrderInformers", BETA, true),
+    ("LoggingAlphaOptions", ALPHA, false),
+    ("LoggingBetaOptions", BETA, true),
+    ("PreferSameTrafficDistribution", BETA, true),
+    ("WatchListClient", BETA, true),
+];
+
+const LOCKED_ON: [&str; 8] = [
+    "ComponentSLIs",
+    "LoadBalancerIPMode",
+    "MultiCIDRServiceAllocator",
+    "NFTablesProxyMode",
+    "ServiceTrafficDistribution",
+    "TopologyAwareHints",
+    "WinDSR",
+    "WinOverlay",
+];
+
+impl FeatureGates {
+    pub(crate) fn resolve(given: &BTreeMap<&str, bool>, findings: &mut Findings) -> Self {
+        let adjustable = ADJUSTABLE.into_iter().map(|(name, stage, default)| {
+            let whole_stage = match stage {
+                ALPHA => given.get("AllAlpha"),
+                BETA => given.get("AllBeta"),
+                _ => None,
+            };
+            GateState { name, stage, enabled: *given.get(name).or(whole_stage).unwrap_or(&default) }
+        });
+        let locked = LOCKED_ON.into_iter().map(|name| GateState { name, stage: STABLE, enabled: true });
+        let mut known: Vec<_> = adjustable.chain(locked).collect();
+        known.sort_by_key(|gate| gate.name);
+
+        let names = || given.keys().copied();
+        findings.warn("Ignoring feature gates that are always on", names().filter(|name| LOCKED_ON.contains(name)));
+        findings.warn(
+            "Ignoring feature gates that are removed, unknown or meant for other components",
+            names().filter(|name| !known.iter().any(|gate| gate.name == *name)),
+        );
+        Self {
+            prefer_same_traffic_distribution: is_on(&known, "PreferSameTrafficDistribution"),
+            allow_service_external_ips: is_on(&known, "AllowServiceExternalIPs"),
+            watch_list_client: is_on(&known, "WatchListClient"),
+            component_flagz: is_on(&known, "ComponentFlagz"),
+            component_statusz: is_on(&known, "ComponentStatusz"),
+            known,
+        }
+    }
+}
+
+pub(crate) fn is_on(known: &[GateState], name: &str) -> bool {
+    known.iter().any(|gate| gate.name == name && gate.enabled)
 }

@@ -1,11 +1,15 @@
 //! From arguments and environment to what the program should do.
 
 use std::ffi::OsString;
-use std::net::IpAddr;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use crate::*;
+use serde_json::Value;
+
+use crate::entry::{self, Program, SUBCOMMANDS};
+use crate::error::Findings;
+use crate::settings::table::*;
+use crate::settings::{self, Section, Setting, Values, kind::Kind};
+use crate::{Config, Error, Logging, Mode, Warning, arguments, file, go, resolve};
 
 #[derive(Debug)]
 pub struct Invocation {
@@ -28,88 +32,125 @@ pub enum Action {
     Demo,
 }
 
-/// Something that was accepted but deserves a line in the log.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Warning {
-    /// A constant sentence.
-    pub message: &'static str,
-    /// The flags, fields or gates concerned, joined by commas.
-    pub names: String,
-}
-
 /// Reads the arguments, the first being the program's name, and the configuration file that they name.
 ///
 /// The binary calls `parse(std::env::args_os(), |name| std::env::var_os(name))`.
 pub fn parse(
     arguments: impl IntoIterator<Item = impl Into<OsString>>,
-    _environment: impl Fn(&str) -> Option<OsString>,
+    environment: impl Fn(&str) -> Option<OsString>,
 ) -> Result<Invocation, Error> {
-    match arguments.into_iter().nth(1) {
-        Some(argument) => Err(Error::Usage(format!("unknown argument: {:?}", argument.into()))),
-        None => Ok(Invocation { action: Action::Run(Box::default()), warnings: Vec::new() }),
-    }
-}
-
-impl Config {
-    /// The whole body of `/configz`.
-    pub fn configz(&self, node_ips: &[IpAddr]) -> serde_json::Value {
-        let addresses = self.node_port_addresses.expand(node_ips);
-        serde_json::json!({"kubeproxy.config.k8s.io": {"Mode": self.mode.name(), "NodePortAddresses": addresses}})
-    }
+    let arguments = arguments.into_iter().map(|argument| argument.into().into_string()).collect::<Result<Vec<_>, _>>();
+    let arguments = arguments.map_err(|bytes| Error::Usage(format!("the argument {bytes:?} is not valid UTF-8")))?;
+    let mut findings = Findings::default();
+    let action = choose_action(&arguments, &environment, &mut findings)?;
+    Ok(Invocation { action, warnings: findings.warnings })
 }
 
 impl Default for Config {
     fn default() -> Self {
-        let seconds = Duration::from_secs;
-        Self {
-            mode: Mode::Iptables,
-            client: Client {
-                kubeconfig: None,
-                master: None,
-                content_type: "application/vnd.kubernetes.protobuf".into(),
-                accept_content_types: None,
-                qps: 5.0,
-                burst: 10,
-            },
-            manifests: None,
-            config_file: None,
-            init_only: false,
-            hostname_override: None,
-            node_ip_override: None,
-            healthz_address: Some(([0, 0, 0, 0], 10256).into()),
-            metrics_address: Some(([127, 0, 0, 1], 10249).into()),
-            bind_address_hard_fail: false,
-            profiling: false,
-            sync: SyncPeriods { period: seconds(30), min_period: seconds(1), min_period_is_default: true },
-            config_sync_period: seconds(900),
-            masquerade: Masquerade { all: false, bit: 14 },
-            detect_local: DetectLocal::ClusterCidr(Vec::new()),
-            node_port_addresses: NodePortAddresses::default(),
-            localhost_node_ports: true,
-            ipvs: Ipvs::default(),
-            conntrack: Conntrack {
-                max: None,
-                max_per_core: 32768,
-                min: 131072,
-                tcp_established_timeout: Some(seconds(86400)),
-                tcp_close_wait_timeout: Some(seconds(3600)),
-                udp_timeout: None,
-                udp_stream_timeout: None,
-                tcp_be_liberal: false,
-            },
-            oom_score_adj: -999,
-            resource_container: None,
-            logging: Logging::default(),
-            gates: FeatureGates {
-                prefer_same_traffic_distribution: true,
-                allow_service_external_ips: true,
-                watch_list_client: true,
-                component_flagz: false,
-                component_statusz: false,
-                known: Vec::new(),
-            },
-            detectors: Detectors::default(),
-            flags: Vec::new(),
+        resolve::config(&Values::default(), &Values::default(), &|_| None, &mut Findings::default())
+    }
+}
+
+fn choose_action(
+    arguments: &[String],
+    environment: &dyn Fn(&str) -> Option<OsString>,
+    findings: &mut Findings,
+) -> Result<Action, Error> {
+    let (program, arguments) = Program::identify(arguments);
+    if let Some((first, rest)) = arguments.split_first()
+        && let Some(subcommand) = SUBCOMMANDS.iter().find(|subcommand| subcommand.name == first)
+    {
+        return subcommand.action(&program, rest);
+    }
+
+    let (mut flags, words) = arguments::read(arguments, findings)?;
+    if flags.is_on(&HELP) {
+        return findings.check().map(|()| Action::Print(program.help()));
+    }
+    let version = match flags.text(&VERSION).as_str() {
+        "true" => Some(program.version()),
+        "raw" => Some(entry::raw_version()),
+        _ => None,
+    };
+    if program == Program::BareHyperkube && (version.is_none() || !words.is_empty()) {
+        return Err(Error::Usage(
+            "this hyperkube has one role: run `hyperkube proxy` or `hyperkube kube-proxy`".into(),
+        ));
+    }
+    if let Some(word) = words.first() {
+        let hint = if go::parse_bool(word).is_some() { " (a switch takes its value after =)" } else { "" };
+        return Err(Error::Usage(format!("{:?} does not take any arguments, got {words:?}{hint}", program.name())));
+    }
+    if let Some(version) = version {
+        return findings.check().map(|()| Action::Print(version));
+    }
+
+    arguments::add_variables(&mut flags, environment, findings);
+    arguments::warn_of_old_flags(&flags, findings);
+    let values = effective_values(&flags, findings)?;
+    let config = Box::new(resolve::config(&values, &flags, environment, findings));
+    findings.check()?;
+    Ok(if let Some(path) = values.non_empty(&WRITE_CONFIG_TO) {
+        Action::WriteConfig { path, document: file::write(&values), logging: config.logging }
+    } else if values.is_on(&CLEANUP) || values.is_on(&CLEANUP_IPTABLES) {
+        Action::Cleanup { config, ipvs: values.is_on(&CLEANUP_IPVS) }
+    } else {
+        Action::Run(config)
+    })
+}
+
+fn effective_values(flags: &Values, findings: &mut Findings) -> Result<Values, Error> {
+    let mut values = match flags.non_empty::<PathBuf>(&CONFIG) {
+        Some(path) => file_with_flags(file::read(&path, findings)?, flags, findings),
+        None => flags_alone(flags),
+    };
+    if let Some(name) = flags.non_empty::<String>(&HOSTNAME).filter(|name| !name.trim().is_empty()) {
+        values.replace(&HOSTNAME, name.trim().to_lowercase());
+    }
+    if values.mode() == Some(Mode::Nftables) && values.list(&NODE_PORT_ADDRESSES).is_empty() {
+        values.replace(&NODE_PORT_ADDRESSES, vec!["primary"]);
+    }
+    Ok(values)
+}
+
+fn flags_alone(flags: &Values) -> Values {
+    let mut values = flags.clone();
+    for setting in [&MODE, &DETECT_LOCAL] {
+        if values.text(setting).is_empty() {
+            values.replace(setting, setting.default);
         }
     }
+    // The nftables section has no flags; those of iptables stand for them.
+    for (from, to) in Section::of(Mode::Iptables).settings().into_iter().zip(Section::of(Mode::Nftables).settings()) {
+        values.set(to, flags.get(from), from.dashed());
+    }
+    // A file cannot say that a server is off, so a written one keeps the address.
+    let is_written = flags.non_empty::<String>(&WRITE_CONFIG_TO).is_some();
+    for (address, port) in [(&HEALTHZ_ADDRESS, &HEALTHZ_PORT), (&METRICS_ADDRESS, &METRICS_PORT)] {
+        let complete = match flags.number(port) {
+            0 if is_written => go::with_port(&flags.text(address), Values::default().number(port)),
+            0 => String::new(),
+            port => go::with_port(&flags.text(address), port),
+        };
+        values.replace(address, complete);
+    }
+    values
+}
+
+fn file_with_flags(mut values: Values, flags: &Values, findings: &mut Findings) -> Values {
+    let given = settings::flags().filter(|setting| flags.is_given(setting));
+    let (dropped, kept): (Vec<&Setting>, Vec<_>) = given.partition(|setting| setting.yields_to_file);
+    findings.warn("Ignoring flags that the configuration file overrides", dropped.into_iter().map(Setting::dashed));
+    for setting in kept {
+        let value = match (setting.kind, flags.get(setting), values.get(setting)) {
+            (Kind::VModule, Value::Array(first), Value::Array(then)) => [first, then].concat().into(),
+            // The value is written back in the form that the file chose.
+            (Kind::DurationOrNanoseconds, _, Value::Number(_)) => flags.number(setting).into(),
+            (Kind::Text(_), text, _) if text == "" => continue,
+            (_, value, _) => value,
+        };
+        values.set(setting, value, flags.name(setting));
+    }
+    values
 }

@@ -1,17 +1,30 @@
 //! Flags and KubeProxyConfiguration, as one validated value.
+//!
+//! One table (`settings`) describes every flag and field. The command line (`arguments`) and the file (`file`) each
+//! fill in a set of values, `invocation` merges them, and `resolve` checks them and gives them their types.
 
+mod arguments;
 mod config;
+mod configz;
+mod entry;
 mod error;
+mod file;
 mod gates;
+mod go;
 mod invocation;
 mod logging;
+mod manual;
+mod resolve;
+mod settings;
 
 pub use config::{
     Client, Config, Conntrack, DetectLocal, Detectors, Ipvs, Masquerade, Mode, NodePortAddresses, SyncPeriods,
 };
-pub use error::{Error, Problem};
+pub use configz::Configz;
+pub use error::{Error, Problem, Warning};
 pub use gates::{FeatureGates, GateState};
-pub use invocation::{Action, Invocation, Warning, parse};
+pub use go::duration::{format_duration, parse_duration};
+pub use invocation::{Action, Invocation, parse};
 pub use logging::{LogFiles, LogFormat, Logging, Severity, VModule};
 
 /// The release of kube-proxy that fairlead stands in for.

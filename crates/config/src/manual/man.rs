@@ -1,0 +1,30 @@
+//! The man page.
+
+use super::{FORMS, SUMMARY, flag_groups, meaning_and_default, synopsis};
+use crate::VERSION;
+use crate::entry::SUBCOMMANDS;
+
+pub fn page(program: &str) -> String {
+    let name = escaped(program);
+    let mut page = format!(
+        ".TH {} 8 \"\" \"fairlead {VERSION}\"\n.nh\n.ad l\n.SH NAME\n{name} \\- Service proxy for Kubernetes nodes\n\
+         .SH SYNOPSIS\n.B {name}\n[flags]\n.br\n.B {name}\nCOMMAND\n.SH DESCRIPTION\n{SUMMARY}\n.PP\n{}\n.SH COMMANDS\n",
+        program.to_uppercase(),
+        escaped(FORMS),
+    );
+    page.extend(SUBCOMMANDS.iter().map(|subcommand| entry(&subcommand.synopsis(), subcommand.help)));
+    page += ".SH OPTIONS\n";
+    for (title, flags) in flag_groups() {
+        page += &format!(".SS {title}\n");
+        page.extend(flags.into_iter().map(|setting| entry(&synopsis(setting), &meaning_and_default(setting))));
+    }
+    page + ".SH EXIT STATUS\n0 on success, and 1 on any error. An invalid configuration leaves the kernel untouched.\n"
+}
+
+fn entry(term: &str, meaning: &str) -> String {
+    format!(".TP\n\\fB{}\\fR\n\\&{}\n", escaped(term), escaped(meaning))
+}
+
+fn escaped(text: &str) -> String {
+    text.replace('\\', "\\e").replace('-', "\\-")
+}
