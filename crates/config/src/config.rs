@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use fairlead_core::{DetectLocal, NodePortAddresses};
 use ipnet::IpNet;
 
 use crate::{Configz, FeatureGates, Logging};
@@ -111,38 +112,6 @@ pub struct Masquerade {
     pub all: bool,
     /// The bit of the packet mark, from 0 to 31.
     pub bit: u8,
-}
-
-/// How traffic from this node's pods is recognised.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum DetectLocal {
-    /// At most one CIDR of each family, in the order given. With none, nothing is recognised.
-    ClusterCidr(Vec<IpNet>),
-    NodeCidr,
-    BridgeInterface(String),
-    InterfaceNamePrefix(String),
-}
-
-/// `nodePortAddresses`. An unset list is already `primary` in nftables mode.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct NodePortAddresses {
-    pub primary: bool,
-    /// The CIDRs given, with `all` as both `/0` and `localhost` as `127.0.0.0/8` and `::1/128`.
-    pub cidrs: Vec<IpNet>,
-    /// The word `localhost` was given.
-    pub localhost: bool,
-}
-
-impl NodePortAddresses {
-    pub fn is_unset(&self) -> bool {
-        !self.primary && self.cidrs.is_empty()
-    }
-
-    /// The CIDRs, with `primary` as the node IPs other than loopback. A family with none is unrestricted.
-    pub fn expand(&self, node_ips: &[IpAddr]) -> Vec<IpNet> {
-        let primary = node_ips.iter().filter(|ip| self.primary && !ip.is_loopback()).map(|&ip| IpNet::from(ip));
-        primary.chain(self.cidrs.iter().copied()).collect()
-    }
 }
 
 /// Settings of the ipvs mode; in other modes they are neither checked nor filled in.

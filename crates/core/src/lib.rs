@@ -1,12 +1,32 @@
 //! Service semantics, decided once, with no I/O, clock or async.
+//!
+//! A source's [`Event`]s gather in an [`Inbox`]. The [`Planner`] takes the inbox and answers with [`Changes`]: a new
+//! [`FrontendPlan`] for each frontend whose plan differs. Modes translate plans; they decide nothing.
 
+mod claims;
 mod event;
+mod host;
+mod inbox;
 mod net;
 mod objects;
+mod plan;
+mod planner;
+mod route;
+mod select;
+mod service;
+mod settings;
+mod store;
 
+pub use claims::Conflict;
 pub use event::{Event, Update};
+pub use host::{Detector, HostPlan, NodeFacts};
+pub use inbox::Inbox;
 pub use net::{Family, PerFamily, Protocol, parse_cidr, parse_ip};
 pub use objects::{
     Conditions, Endpoint, EndpointSlice, Exposure, Hints, Ingress, Keyed, Name, Node, ObjectKey, Service, ServiceCidr,
     ServicePort, ServiceType, SlicePort, TrafficPolicy,
 };
+pub use plan::{Backend, Backends, Frontend, FrontendKind, FrontendPlan, HealthCheck, PortPlan, Refusal};
+pub use planner::{Changes, FrontendChange, NoLocalEndpoints, Planner};
+pub use route::{Client, EndpointSet, Policy, Route};
+pub use settings::{DetectLocal, NodePortAddresses, Settings};

@@ -1,0 +1,147 @@
+//! What must happen to new connections, in terms that every mode can translate.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+
+use crate::net::{Family, Protocol};
+use crate::objects::{Name, ObjectKey, TrafficPolicy};
+use crate::route::{Client, EndpointSet, Policy};
+
+/// What a client dials, within one family.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Frontend {
+    /// `None` for a NodePort, which yields to any frontend that names the address.
+    pub address: Option<IpAddr>,
+    pub protocol: Protocol,
+    pub port: u16,
+}
+
+impl fmt::Display for Frontend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.address {
+            Some(address) => write!(f, "{}/{}", SocketAddr::new(address, self.port), self.protocol),
+            None => write!(f, "NodePort {}/{}", self.port, self.protocol),
+        }
+    }
+}
+
+/// Where a connection is sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Backend {
+    pub address: IpAddr,
+    pub port: u16,
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        SocketAddr::new(self.address, self.port).fmt(f)
+    }
+}
+
+/// Sorted, with no duplicates.
+pub type Backends = Arc<[Backend]>;
+
+/// One entry of a Service's `ports`, in one family.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PortPlan {
+    pub service: ObjectKey,
+    pub name: Name,
+    pub protocol: Protocol,
+    pub family: Family,
+    pub created: i64,
+    pub internal_policy: TrafficPolicy,
+    /// `Cluster` for a Service that has nothing external.
+    pub external_policy: TrafficPolicy,
+    /// For how many seconds after its last new connection a client keeps its backend, on all frontends.
+    pub affinity: Option<NonZeroU32>,
+    /// The sources that may reach the load balancer's addresses, sorted. `None` admits all.
+    pub source_ranges: Option<Box<[IpNet]>>,
+    /// Empty only when the port has no usable endpoint on any node.
+    pub cluster: Backends,
+    pub local: Backends,
+    /// Every backend that existing flows may keep, whatever the policies and hints say.
+    pub serving: Backends,
+}
+
+impl PortPlan {
+    pub fn backends(&self, set: EndpointSet) -> &Backends {
+        match set {
+            EndpointSet::Cluster => &self.cluster,
+            EndpointSet::Local => &self.local,
+        }
+    }
+
+    pub fn has_local_policy(&self) -> bool {
+        [self.internal_policy, self.external_policy].contains(&TrafficPolicy::Local)
+    }
+}
+
+/// `namespace/service:port`, or `namespace/service` for an unnamed port.
+impl fmt::Display for PortPlan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.name.is_empty() { self.service.fmt(f) } else { write!(f, "{}:{}", self.service, self.name) }
+    }
+}
+
+/// In order of precedence, where one Service gives an address several roles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum FrontendKind {
+    ClusterIp,
+    LoadBalancer,
+    ExternalIp,
+    NodePort,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FrontendPlan {
+    pub kind: FrontendKind,
+    pub port: Arc<PortPlan>,
+}
+
+/// The fate of a new connection whose set of endpoints is empty.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// Answer that the port is unreachable.
+    Reject,
+    /// Say nothing, so that the client's next try may reach a node that has endpoints.
+    Drop,
+}
+
+impl FrontendPlan {
+    pub fn policy(&self) -> Policy {
+        match self.kind {
+            FrontendKind::ClusterIp => Policy::Internal(self.port.internal_policy),
+            _ => Policy::External(self.port.external_policy),
+        }
+    }
+
+    /// The backends among which a new connection picks uniformly.
+    pub fn backends(&self, client: Client) -> &Backends {
+        self.port.backends(self.policy().set_for(client))
+    }
+
+    /// `None` when every client has a backend.
+    pub fn refusal(&self) -> Option<Refusal> {
+        if self.port.cluster.is_empty() {
+            Some(Refusal::Reject)
+        } else {
+            self.backends(Client::Other).is_empty().then_some(Refusal::Drop)
+        }
+    }
+
+    /// The sources that are let in, before anything else is decided. `None` admits all.
+    pub fn source_ranges(&self) -> Option<&[IpNet]> {
+        self.port.source_ranges.as_deref().filter(|_| self.kind == FrontendKind::LoadBalancer)
+    }
+}
+
+/// What a Service's `healthCheckNodePort` reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HealthCheck {
+    pub port: u16,
+    pub local_endpoints: u32,
+}

@@ -1,0 +1,190 @@
+//! Keeps the plans up to date, at a cost that follows the change and not the cluster.
+
+mod audit;
+
+use std::collections::{BTreeMap, HashMap};
+use std::mem;
+use std::time::SystemTime;
+
+use crate::claims::{Claims, Conflict};
+use crate::host::{HostPlan, NodeFacts};
+use crate::inbox::{Inbox, Pending};
+use crate::net::{Family, PerFamily};
+use crate::objects::{Node, ObjectKey, ServiceCidr, TrafficPolicy};
+use crate::plan::{Frontend, FrontendKind, FrontendPlan, HealthCheck};
+use crate::service::{ServicePlan, plan_service};
+use crate::settings::Settings;
+use crate::store::Store;
+
+pub struct Planner {
+    settings: Settings,
+    store: Store,
+    service_cidrs: BTreeMap<ObjectKey, ServiceCidr>,
+    node: NodeFacts,
+    awaited: AwaitedLists,
+    hosts: PerFamily<HostPlan>,
+    claims: PerFamily<Claims>,
+    no_local_endpoints: PerFamily<NoLocalEndpoints>,
+}
+
+/// Planning from part of the cluster would remove rules that are right.
+#[derive(PartialEq)]
+struct AwaitedLists {
+    services: bool,
+    slices: bool,
+    node: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FrontendChange {
+    pub frontend: Frontend,
+    pub before: Option<FrontendPlan>,
+    pub after: Option<FrontendPlan>,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Changes {
+    /// Sorted by frontend.
+    pub frontends: PerFamily<Vec<FrontendChange>>,
+    pub health_checks: Vec<(ObjectKey, Option<HealthCheck>)>,
+    /// [`Planner::conflicts`] may have changed.
+    pub conflicts: bool,
+    /// When the events took place that led to the changed slices.
+    pub triggers: Vec<(Family, SystemTime)>,
+}
+
+/// How many Service ports have endpoints, but none on this node, under each Local policy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct NoLocalEndpoints {
+    pub internal: usize,
+    pub external: usize,
+}
+
+impl Planner {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            store: Store::default(),
+            service_cidrs: BTreeMap::new(),
+            node: NodeFacts::new(&settings),
+            awaited: AwaitedLists { services: true, slices: true, node: true },
+            hosts: PerFamily::default(),
+            claims: PerFamily::default(),
+            no_local_endpoints: PerFamily::default(),
+            settings,
+        }
+    }
+
+    /// Takes in the events. The answer is `None` until the Services, the slices and the Node have each been listed.
+    pub fn apply(&mut self, inbox: Inbox) -> Option<Changes> {
+        self.awaited.services &= inbox.services.list.is_none();
+        self.awaited.slices &= inbox.slices.list.is_none();
+        self.awaited.node &= inbox.nodes.list.is_none();
+        self.store.update_services(inbox.services);
+        let triggers = self.store.update_slices(inbox.slices);
+        self.update_service_cidrs(inbox.service_cidrs);
+        self.update_node(inbox.nodes);
+        if self.awaited.services || self.awaited.slices || self.awaited.node {
+            return None;
+        }
+        self.hosts =
+            PerFamily::from_fn(|family| HostPlan::new(family, &self.settings, &self.node, self.service_cidrs.values()));
+        Some(Changes { triggers, ..self.replan() })
+    }
+
+    fn update_service_cidrs(&mut self, pending: Pending<ServiceCidr>) {
+        for (key, object) in pending.into_edits(&mut self.service_cidrs.keys()) {
+            match object {
+                Some(object) => self.service_cidrs.insert(key, object),
+                None => self.service_cidrs.remove(&key),
+            };
+        }
+    }
+
+    fn update_node(&mut self, pending: Pending<Node>) {
+        let nodes = pending.into_edits(&mut std::iter::empty()).filter_map(|(_, node)| node);
+        for node in nodes.filter(|node| node.key.name == self.settings.node_name) {
+            let before = self.node.clone();
+            self.node.learn(&node, &self.settings);
+            if (before.ips, &before.zone) != (self.node.ips, &self.node.zone) {
+                self.store.mark_all_changed();
+            }
+        }
+    }
+
+    fn replan(&mut self) -> Changes {
+        let mut changes = Changes::default();
+        self.store.drain_changed(|key, group| {
+            let plan = (group.service.as_ref())
+                .map(|service| plan_service(service, &group.slices, &self.settings, &self.node))
+                .unwrap_or_default();
+            if plan == group.plan {
+                return;
+            }
+            let ServicePlan { claims, health_check } = mem::replace(&mut group.plan, plan);
+            if health_check != group.plan.health_check {
+                changes.health_checks.push((key.clone(), group.plan.health_check));
+            }
+            let withdrawn = claims.iter().map(|claim| (claim, false));
+            for ((frontend, claim), is_new) in withdrawn.chain(group.plan.claims.iter().map(|claim| (claim, true))) {
+                let family = claim.port.family;
+                let claims = &mut self.claims[family];
+                let before = claims.holders.get(frontend).cloned();
+                changes.conflicts |= if is_new { before.is_some() } else { claims.is_contested(*frontend) };
+                changes.frontends[family].push(FrontendChange { frontend: *frontend, before, after: None });
+                if is_new {
+                    claims.add(*frontend, claim.clone())
+                } else {
+                    claims.withdraw(*frontend, claim)
+                }
+                self.no_local_endpoints[family].count(claim, if is_new { 1 } else { -1 });
+            }
+        });
+        for family in Family::BOTH {
+            let touched = &mut changes.frontends[family];
+            // The sort is stable, so the entry that stays is the one with the plan from before this call.
+            touched.sort_by_key(|change| change.frontend);
+            touched.dedup_by_key(|change| change.frontend);
+            touched.retain_mut(|change| {
+                change.after = self.claims[family].holders.get(&change.frontend).cloned();
+                change.after != change.before
+            });
+        }
+        changes
+    }
+
+    pub fn node(&self) -> &NodeFacts {
+        &self.node
+    }
+
+    pub fn host(&self, family: Family) -> &HostPlan {
+        &self.hosts[family]
+    }
+
+    pub fn frontends(&self, family: Family) -> &HashMap<Frontend, FrontendPlan> {
+        &self.claims[family].holders
+    }
+
+    pub fn conflicts(&self) -> impl Iterator<Item = Conflict> {
+        self.claims.v4.conflicts().chain(self.claims.v6.conflicts())
+    }
+
+    pub fn no_local_endpoints(&self, family: Family) -> NoLocalEndpoints {
+        self.no_local_endpoints[family]
+    }
+}
+
+impl NoLocalEndpoints {
+    /// Each port has exactly one ClusterIP claim, which stands for it here.
+    fn count(&mut self, claim: &FrontendPlan, step: isize) {
+        let port = &claim.port;
+        if claim.kind == FrontendKind::ClusterIp && port.local.is_empty() && !port.cluster.is_empty() {
+            for (count, policy) in
+                [(&mut self.internal, port.internal_policy), (&mut self.external, port.external_policy)]
+            {
+                if policy == TrafficPolicy::Local {
+                    *count = count.saturating_add_signed(step);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! From one Service and its slices to the frontends that it claims.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+
+use crate::host::{NodeFacts, restriction, sorted};
+use crate::net::Family;
+use crate::objects::{EndpointSlice, Exposure, Service, ServiceType, TrafficPolicy};
+use crate::plan::{Frontend, FrontendKind, FrontendPlan, HealthCheck, PortPlan};
+use crate::select::{Place, select};
+use crate::settings::Settings;
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct ServicePlan {
+    pub claims: Box<[(Frontend, FrontendPlan)]>,
+    pub health_check: Option<HealthCheck>,
+}
+
+pub(crate) fn plan_service(
+    service: &Service,
+    slices: &[EndpointSlice],
+    settings: &Settings,
+    node: &NodeFacts,
+) -> ServicePlan {
+    let unexposed = Exposure::default();
+    let exposure = service.exposure.as_deref().unwrap_or(&unexposed);
+    let is_external = service.kind != ServiceType::ClusterIp || !exposure.external_ips.is_empty();
+    let external_policy = if is_external { service.external_policy } else { TrafficPolicy::Cluster };
+    let health_port = (exposure.health_check_node_port)
+        .filter(|_| service.kind == ServiceType::LoadBalancer && external_policy == TrafficPolicy::Local);
+    let place = Place { node: &settings.node_name, zone: node.zone.as_deref(), node_hints: settings.node_hints };
+
+    let (mut claims, mut local_endpoints) = (Vec::with_capacity(service.ports.len()), 0);
+    for &cluster_ip in service.cluster_ips.iter().filter(|ip| settings.families[Family::of(**ip)]) {
+        let family = Family::of(cluster_ip);
+        let addresses = addresses(cluster_ip, exposure, settings);
+        let source_ranges = source_ranges(exposure, node.ip_or_loopback(family));
+        let mut ready_here = Vec::new();
+        for port in &service.ports {
+            let selection = select(port, family, slices, place);
+            if health_port.is_some() && selection.local_is_ready {
+                ready_here.extend(selection.local.iter().map(|backend| backend.address));
+            }
+            let plan = Arc::new(PortPlan {
+                service: service.key.clone(),
+                name: port.name.clone(),
+                protocol: port.protocol,
+                family,
+                created: service.created,
+                internal_policy: service.internal_policy,
+                external_policy,
+                affinity: service.affinity,
+                source_ranges: source_ranges.clone(),
+                cluster: selection.cluster,
+                local: selection.local,
+                serving: selection.serving,
+            });
+            let by_address = addresses.iter().map(|&(address, kind)| (Some(address), port.port, kind));
+            let by_node_port = port.node_port.map(|number| (None, number.get(), FrontendKind::NodePort));
+            claims.extend(by_address.chain(by_node_port).map(|(address, number, kind)| {
+                (Frontend { address, protocol: port.protocol, port: number }, FrontendPlan { kind, port: plan.clone() })
+            }));
+        }
+        // A dual-stack pod has an address in each family, and counts once.
+        local_endpoints = local_endpoints.max(sorted(ready_here).len() as u32);
+    }
+    let health_check = health_port.map(|port| HealthCheck { port: port.get(), local_endpoints });
+    ServicePlan { claims: claims.into(), health_check }
+}
+
+/// Each address of the ClusterIP's family, once, in its foremost role.
+fn addresses(cluster_ip: IpAddr, exposure: &Exposure, settings: &Settings) -> Vec<(IpAddr, FrontendKind)> {
+    let family = Family::of(cluster_ip);
+    let external_ips = exposure.external_ips.iter().filter(|ip| settings.external_ips && Family::of(**ip) == family);
+    let mut addresses = vec![(cluster_ip, FrontendKind::ClusterIp)];
+    addresses.extend(virtual_ips(exposure, family).map(|ip| (ip, FrontendKind::LoadBalancer)));
+    addresses.extend(external_ips.map(|&ip| (ip, FrontendKind::ExternalIp)));
+    addresses.sort_unstable();
+    addresses.dedup_by_key(|(address, _)| *address);
+    addresses
+}
+
+fn virtual_ips(exposure: &Exposure, family: Family) -> impl Iterator<Item = IpAddr> {
+    exposure.ingress.iter().filter(move |it| !it.proxied && Family::of(it.ip) == family).map(|it| it.ip)
+}
+
+fn source_ranges(exposure: &Exposure, node_ip: IpAddr) -> Option<Box<[IpNet]>> {
+    let family = Family::of(node_ip);
+    let mut ranges = restriction(&exposure.source_ranges, family)?;
+    // A node that holds the balancer's address uses it as its source.
+    if ranges.iter().any(|range| range.contains(&node_ip)) {
+        ranges.extend(virtual_ips(exposure, family).map(IpNet::from));
+    }
+    Some(sorted(ranges).into())
+}

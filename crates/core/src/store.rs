@@ -1,0 +1,110 @@
+//! The latest Services and slices, grouped by Service, with a note of which groups changed.
+
+use std::collections::HashMap;
+use std::mem;
+use std::time::SystemTime;
+
+use crate::inbox::Pending;
+use crate::net::Family;
+use crate::objects::{EndpointSlice, Name, ObjectKey, Service};
+use crate::service::ServicePlan;
+
+/// Slices may come before their Service and outlast it.
+#[derive(Debug, Default)]
+pub(crate) struct Group {
+    pub service: Option<Service>,
+    /// Sorted by name.
+    pub slices: Vec<EndpointSlice>,
+    pub plan: ServicePlan,
+    /// It is in `Store::changed`.
+    is_changed: bool,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Store {
+    groups: HashMap<ObjectKey, Box<Group>>,
+    /// The Service that each slice belongs to.
+    owners: HashMap<ObjectKey, Name>,
+    changed: Vec<ObjectKey>,
+}
+
+impl Store {
+    pub fn update_services(&mut self, pending: Pending<Service>) {
+        self.groups.reserve(pending.list.as_ref().map_or(0, Vec::len).saturating_sub(self.groups.len()));
+        for (key, service) in pending.into_edits(&mut self.groups.keys()) {
+            if self.groups.get(&key).and_then(|group| group.service.as_ref()) != service.as_ref() {
+                self.edit(key).service = service;
+            }
+        }
+    }
+
+    /// Returns the trigger times that are new.
+    pub fn update_slices(&mut self, pending: Pending<EndpointSlice>) -> Vec<(Family, SystemTime)> {
+        let mut triggers = Vec::new();
+        self.owners.reserve(pending.list.as_ref().map_or(0, Vec::len).saturating_sub(self.owners.len()));
+        for (key, slice) in pending.into_edits(&mut self.owners.keys()) {
+            if self.slice(&key) == slice.as_ref() {
+                continue;
+            }
+            let before = self.remove_slice(&key);
+            let Some(slice) = slice else { continue };
+            if before.is_none_or(|before| before.triggered != slice.triggered) {
+                triggers.extend(slice.triggered.map(|time| (slice.family, time)));
+            }
+            let slices = &mut self.edit(service_key(&key, &slice.service)).slices;
+            let owner = slice.service.clone();
+            slices.reserve_exact(1);
+            slices.insert(slices.partition_point(|other| other.key.name < key.name), slice);
+            self.owners.insert(key, owner);
+        }
+        triggers
+    }
+
+    fn slice(&self, key: &ObjectKey) -> Option<&EndpointSlice> {
+        let slices = &self.groups.get(&service_key(key, self.owners.get(key)?))?.slices;
+        slices.get(position(slices, key)?)
+    }
+
+    fn remove_slice(&mut self, key: &ObjectKey) -> Option<EndpointSlice> {
+        let owner = self.owners.remove(key)?;
+        let slices = &mut self.edit(service_key(key, &owner)).slices;
+        position(slices, key).map(|place| slices.remove(place))
+    }
+
+    fn edit(&mut self, key: ObjectKey) -> &mut Group {
+        let group = self.groups.entry(key.clone()).or_default();
+        if !mem::replace(&mut group.is_changed, true) {
+            self.changed.push(key);
+        }
+        group
+    }
+
+    pub fn mark_all_changed(&mut self) {
+        self.changed = self.groups.keys().cloned().collect();
+        self.groups.values_mut().for_each(|group| group.is_changed = true);
+    }
+
+    /// Visits each changed group once, and then forgets it if nothing is left of it.
+    pub fn drain_changed(&mut self, mut visit: impl FnMut(&ObjectKey, &mut Group)) {
+        for key in mem::take(&mut self.changed) {
+            let Some(group) = self.groups.get_mut(&key) else { continue };
+            group.is_changed = false;
+            visit(&key, group);
+            if group.service.is_none() && group.slices.is_empty() {
+                self.groups.remove(&key);
+            }
+        }
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = (&ObjectKey, &Group)> {
+        self.groups.iter().map(|(key, group)| (key, &**group))
+    }
+}
+
+fn service_key(slice: &ObjectKey, service: &Name) -> ObjectKey {
+    ObjectKey { namespace: slice.namespace.clone(), name: service.clone() }
+}
+
+fn position(slices: &[EndpointSlice], key: &ObjectKey) -> Option<usize> {
+    slices.binary_search_by(|slice| slice.key.name.cmp(&key.name)).ok()
+}
