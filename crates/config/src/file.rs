@@ -116,7 +116,7 @@ impl Decoder<'_> {
             Some(zero) if setting.blank == Blank::Defaulted && (zero == setting.kind.zero() || zero == 0) => {}
             Some(value) => self.values.set(setting, value, setting.field.to_owned()),
             // kube-proxy starts whatever a field that it no longer knows holds.
-            None if is_removed => {}
+            None if is_removed => self.unknown.push(setting.field.to_owned()),
             None => self.findings.refuse(setting.field, &plain(value), setting.kind.field_rule()),
         }
     }

@@ -34,7 +34,7 @@ pub fn number(number: f64) -> Value {
 pub fn needs_quotes(text: &str) -> bool {
     let is_infinite =
         matches!(split_sign(text).1, ".inf" | ".Inf" | ".INF") || matches!(text, ".nan" | ".NaN" | ".NAN");
-    !resolve(text).is_string() || is_infinite || is_base_60(text) || starts_with_date(text)
+    !resolve(text).is_string() || is_infinite || is_base_60(text) || is_timestamp(text)
 }
 
 fn is_digits(text: &str, lengths: std::ops::RangeInclusive<usize>) -> bool {
@@ -51,7 +51,13 @@ fn is_base_60(text: &str) -> bool {
         && rest.split(':').all(|part| is_digits(part, 1..=2) && (part.len() == 1 || part < "60"))
 }
 
-fn starts_with_date(text: &str) -> bool {
-    let date: Vec<_> = text.split(['T', 't', ' ']).next().unwrap_or_default().split('-').collect();
-    matches!(date[..], [year, month, day] if is_digits(year, 4..=4) && is_digits(month, 1..=2) && is_digits(day, 1..=2))
+/// `2024-02-03`, alone or with a time of day.
+fn is_timestamp(text: &str) -> bool {
+    let (date, time) = text.split_once(['T', 't', ' ']).unwrap_or((text, "0:0:0"));
+    let clock = time.trim_start_matches(' ').split(['.', 'Z', '+', '-']).next().unwrap_or_default();
+    let is_triple = |text: &str, separator, first| {
+        let parts: Vec<_> = text.split(separator).collect();
+        parts.len() == 3 && is_digits(parts[0], first) && parts[1..].iter().all(|part| is_digits(part, 1..=2))
+    };
+    is_triple(date, '-', 4..=4) && is_triple(clock, ':', 1..=2)
 }

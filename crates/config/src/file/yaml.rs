@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use serde_json::{Map, Value};
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Tag};
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, Tag};
 
 use super::scalar;
 
@@ -16,6 +16,7 @@ const MAX_DEPTH: usize = 64;
 const MAX_NODES: usize = 100_000;
 /// The text of keys and scalars, with aliases expanded.
 const MAX_TEXT_BYTES: usize = 4 << 20;
+const MAX_NAMED_DUPLICATES: usize = 100;
 
 pub struct Document {
     pub root: Value,
@@ -41,7 +42,7 @@ fn expanded_events(text: &str) -> Result<Vec<Event<'_>>, String> {
     let mut open = Vec::new();
     let mut size = Size::default();
     for parsed in Parser::new_from_str(text) {
-        let (event, span) = parsed.map_err(|error| format!("it is not valid YAML or JSON: {error}"))?;
+        let (event, span) = parsed.map_err(|error| syntax_error(text, &error))?;
         let at_line = |cause: String| format!("line {}: {cause}", span.start.line());
         let start = events.len();
         match event {
@@ -65,6 +66,13 @@ fn expanded_events(text: &str) -> Result<Vec<Event<'_>>, String> {
         events.push(event);
     }
     Ok(events)
+}
+
+/// A no-break space, which comes with text pasted from a web page, looks right in an editor.
+fn syntax_error(text: &str, error: &ScanError) -> String {
+    let invisible = text.lines().position(|line| line.contains('\u{a0}'));
+    let hint = invisible.map(|index| format!(" (line {} has a no-break space; use a plain one)", index + 1));
+    format!("it is not valid YAML or JSON: {error}{}", hint.unwrap_or_default())
 }
 
 #[derive(Default)]
@@ -128,7 +136,7 @@ impl<'a> Builder<'a> {
             if key == "<<" && style == ScalarStyle::Plain {
                 self.merge(&mut mapping, value)?;
             } else {
-                if !written.insert(key.clone()) {
+                if !written.insert(key.clone()) && self.duplicates.len() < MAX_NAMED_DUPLICATES {
                     self.duplicates.insert(self.path.join("."));
                 }
                 let place = mapping.entry(key).or_insert(Value::Null);
