@@ -57,7 +57,7 @@ impl Default for ApiSettings {
             reporting_instance: "kube-proxy".into(),
             cached_first_list: false,
             streaming_lists: true,
-            detectors: Detectors::from_env(),
+            detectors: Detectors::default(),
             timings: Timings::default(),
         }
     }
@@ -87,16 +87,6 @@ impl InCluster {
 pub struct Detectors {
     pub streaming_lists: bool,
     pub plain_lists: bool,
-}
-
-impl Detectors {
-    pub fn from_env() -> Self {
-        let on = |name| matches!(variable(name).as_deref(), Some("1" | "t" | "T" | "true" | "TRUE" | "True"));
-        Self {
-            streaming_lists: on("KUBE_WATCHLIST_INCONSISTENCY_DETECTOR"),
-            plain_lists: on("KUBE_LIST_FROM_CACHE_INCONSISTENCY_DETECTOR"),
-        }
-    }
 }
 
 /// An empty variable counts as unset.

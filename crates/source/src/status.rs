@@ -1,19 +1,34 @@
 //! How fresh the source is, and what it has left out.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use fairlead_core::ObjectKey;
 use parking_lot::Mutex;
+use prometheus_client::registry::Registry;
+use tracing::{debug, info, warn};
 
 use crate::Resource;
+use crate::metrics::{Metrics, labels};
+
+/// A fault that returns within this time is the same fault.
+const SAME_FAULT: Duration = Duration::from_secs(60);
 
 /// A live view of a source, cheap to clone.
 #[derive(Clone)]
 pub struct Status {
     report: Arc<Mutex<Report>>,
+    log: Arc<Mutex<FaultLog>>,
+    metrics: Arc<Metrics>,
+}
+
+/// Lets a fault be logged once, however many resources it hits and however often they retry.
+#[derive(Default)]
+struct FaultLog {
+    last_seen: BTreeMap<&'static str, Instant>,
+    awaits_recovery: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,6 +72,10 @@ impl Report {
 }
 
 impl Status {
+    pub fn report(&self) -> Report {
+        self.report.lock().clone()
+    }
+
     pub(crate) fn new() -> Self {
         let starting = Freshness {
             stale: Some(Staleness { reason: "starting", detail: "the first list has not arrived".into() }),
@@ -64,10 +83,91 @@ impl Status {
         };
         let resources = Resource::ALL.into_iter().map(|resource| (resource, starting.clone())).collect();
         let report = Report { resources, skipped: BTreeMap::new(), broken_files: BTreeMap::new() };
-        Self { report: Arc::new(Mutex::new(report)) }
+        let metrics = Metrics::default();
+        for resource in Resource::ALL.map(labels) {
+            metrics.fresh.get_or_create(&resource).set(0);
+            metrics.skipped.get_or_create(&resource).set(0);
+            metrics.relists.get_or_create(&resource).inc_by(0);
+        }
+        Self { report: Arc::new(Mutex::new(report)), log: Arc::default(), metrics: Arc::new(metrics) }
     }
 
-    pub fn report(&self) -> Report {
-        self.report.lock().clone()
+    pub(crate) fn register_metrics(&self, registry: &mut Registry) {
+        self.metrics.register(registry);
+    }
+
+    pub(crate) fn fault(&self, resource: Resource, reason: &'static str, detail: String) {
+        self.metrics.faults.get_or_create(&[("resource", resource.name()), ("reason", reason)]).inc();
+        let lasting =
+            self.report.lock().resources.values().flat_map(|state| &state.stale).any(|stale| stale.reason == reason);
+        let mut log = self.log.lock();
+        let recent = log.last_seen.insert(reason, Instant::now()).is_some_and(|seen| seen.elapsed() < SAME_FAULT);
+        if lasting || recent {
+            debug!(%resource, reason, err = detail, "Still cannot follow a resource");
+        } else {
+            warn!(%resource, reason, err = detail, "Cannot follow a resource; keeping what is known and retrying");
+            log.awaits_recovery = true;
+        }
+        self.set(resource, Some(Staleness { reason, detail }));
+    }
+
+    pub(crate) fn fresh(&self, resource: Resource) {
+        self.set(resource, None);
+        let all_fresh = self.report.lock().is_fresh();
+        if all_fresh && std::mem::take(&mut self.log.lock().awaits_recovery) {
+            info!("All resources are followed again");
+        }
+    }
+
+    fn set(&self, resource: Resource, stale: Option<Staleness>) {
+        self.metrics.fresh.get_or_create(&labels(resource)).set(stale.is_none().into());
+        self.report.lock().resources.entry(resource).and_modify(|state| {
+            if state.stale.is_some() != stale.is_some() {
+                state.since = SystemTime::now();
+            }
+            state.stale = stale;
+        });
+    }
+
+    pub(crate) fn relisted(&self, resource: Resource) {
+        self.metrics.relists.get_or_create(&labels(resource)).inc();
+    }
+
+    /// Records why an object is skipped, or with `None` that it is not.
+    pub(crate) fn set_skipped(&self, resource: Resource, key: &ObjectKey, reason: Option<&str>) {
+        let entry = (resource, key.clone());
+        let before = match reason {
+            Some(reason) => self.report.lock().skipped.insert(entry, reason.into()),
+            None => self.report.lock().skipped.remove(&entry),
+        };
+        if before.as_deref() != reason {
+            let change = i64::from(reason.is_some()) - i64::from(before.is_some());
+            self.metrics.skipped.get_or_create(&labels(resource)).inc_by(change);
+            if let Some(reason) = reason {
+                warn!(kind = resource.kind(), object = %key, err = reason, "Skipping an object");
+            }
+        }
+    }
+
+    pub(crate) fn replace_skipped(&self, resource: Resource, skipped: &BTreeMap<ObjectKey, String>) {
+        let before: Vec<_> = self.report.lock().skipped.keys().filter(|(of, _)| *of == resource).cloned().collect();
+        for key in before.iter().map(|(_, key)| key).chain(skipped.keys()) {
+            self.set_skipped(resource, key, skipped.get(key).map(String::as_str));
+        }
+    }
+
+    /// Records why a file does not parse, or with `None` that it does or is gone.
+    pub(crate) fn set_broken(&self, path: &Path, broken: Option<BrokenFile>) {
+        let before = match broken.clone() {
+            Some(broken) => self.report.lock().broken_files.insert(path.into(), broken),
+            None => self.report.lock().broken_files.remove(path),
+        };
+        self.metrics.broken_files.inc_by(i64::from(broken.is_some()) - i64::from(before.is_some()));
+        let file = path.display();
+        match broken {
+            _ if broken == before => {}
+            Some(broken) => warn!(%file, err = broken.reason, "Cannot read a manifest; its last good objects stay"),
+            None => info!(%file, "A manifest is no longer broken"),
+        }
     }
 }

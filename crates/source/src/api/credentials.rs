@@ -1,0 +1,163 @@
+//! The credentials of the moment. Their files are read for each request, which is seldom, so rotation needs no timer.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::HeaderValue;
+use jiff::Timestamp;
+use rustls::ClientConfig;
+use tracing::warn;
+
+use super::exec::{Issued, Plugin};
+use super::kubeconfig::{Cluster, User, is_set};
+use super::rest_metrics::RestMetrics;
+use super::tls::{self, Material};
+use crate::text;
+
+const MAX_FILE_MIB: u64 = 16;
+
+#[derive(Clone)]
+pub struct Access {
+    pub authorization: Option<HeaderValue>,
+    /// The same allocation for as long as the certificates stay the same.
+    pub tls: Arc<ClientConfig>,
+}
+
+impl Access {
+    fn is(&self, other: &Self) -> bool {
+        self.authorization == other.authorization && Arc::ptr_eq(&self.tls, &other.tls)
+    }
+}
+
+/// Text from the kubeconfig itself, or a file that it names.
+enum Secret {
+    Inline(Vec<u8>),
+    File(PathBuf),
+}
+
+impl Secret {
+    fn pem(field: &str, base64: &str, file: &std::path::Path) -> Result<Self, String> {
+        if base64.is_empty() && is_set(file) {
+            return Ok(Self::File(file.into()));
+        }
+        let decoded = BASE64_STANDARD.decode(base64.split_whitespace().collect::<String>());
+        decoded.map(Self::Inline).map_err(|error| format!("{field} is not base64: {error}"))
+    }
+
+    fn read(&self) -> Result<Vec<u8>, String> {
+        match self {
+            Self::Inline(bytes) => Ok(bytes.clone()),
+            Self::File(path) => match text::read(path, MAX_FILE_MIB) {
+                // Passing for "none" would mean the system's roots, or no credentials.
+                Ok(bytes) if bytes.trim_ascii().is_empty() => Err(format!("{} is empty", path.display())),
+                Ok(bytes) => Ok(text::decode(&bytes).trim().into()),
+                Err(error) => Err(format!("cannot read {}: {error}", path.display())),
+            },
+        }
+    }
+}
+
+pub struct Credentials {
+    authority: Secret,
+    certificate: Secret,
+    key: Secret,
+    /// `Bearer` or `Basic`.
+    scheme: &'static str,
+    token: Secret,
+    insecure: bool,
+    plugin: Option<Plugin>,
+    issued: Option<Issued>,
+    material: Material,
+    access: Access,
+    unreadable: bool,
+}
+
+impl Credentials {
+    pub fn new(cluster: &Cluster, user: User, plugin_timeout: Duration) -> Result<Self, String> {
+        let authority = Secret::pem("certificate-authority-data", &cluster.authority_data, &cluster.authority_file)?;
+        let certificate = Secret::pem("client-certificate-data", &user.certificate_data, &user.certificate_file)?;
+        let key = Secret::pem("client-key-data", &user.key_data, &user.key_file)?;
+        let (scheme, token) = if is_set(&user.token_file) && (user.token.is_empty() || user.token_file.exists()) {
+            ("Bearer", Secret::File(user.token_file))
+        } else if user.token.is_empty() && !user.username.is_empty() {
+            ("Basic", Secret::Inline(BASE64_STANDARD.encode(format!("{}:{}", user.username, user.password)).into()))
+        } else {
+            ("Bearer", Secret::Inline(user.token.into()))
+        };
+        let material = Material { authority: authority.read()?, certificate: certificate.read()?, key: key.read()? };
+        if cluster.insecure && !material.authority.is_empty() {
+            return Err("insecure-skip-tls-verify and a certificate authority exclude each other; remove one".into());
+        }
+        let access = Access {
+            authorization: authorization(scheme, &token.read()?)?,
+            tls: tls::configure(&material, cluster.insecure)?,
+        };
+        // As in the Go client, a plug-in is the last resort.
+        let exec = user.exec.filter(|_| access.authorization.is_none() && material.certificate.is_empty());
+        let plugin = exec.map(|exec| Plugin::new(exec, cluster, &material.authority, plugin_timeout)).transpose()?;
+        let insecure = cluster.insecure;
+        let (issued, unreadable) = (None, false);
+        Ok(Self { authority, certificate, key, scheme, token, insecure, plugin, issued, material, access, unreadable })
+    }
+
+    pub async fn current(&mut self, metrics: &RestMetrics) -> Result<Access, String> {
+        if let Some(plugin) = &self.plugin {
+            self.issued.take_if(|issued| issued.expiration_timestamp.is_some_and(|end| end <= Timestamp::now()));
+            if self.issued.is_none() {
+                self.issued = Some(plugin.run(metrics).await?);
+            }
+        }
+        // A file may be caught between two writes, or be removed on purpose once it has been read.
+        let refreshed = self.refresh_token().and(self.refresh_tls());
+        if let Err(err) = &refreshed
+            && !self.unreadable
+        {
+            warn!(err, "Cannot renew the credentials; keeping the last good ones");
+        }
+        self.unreadable = refreshed.is_err();
+        Ok(self.access.clone())
+    }
+
+    /// Makes the plug-in run again, unless it has done so since `used` was handed out.
+    pub fn rejected(&mut self, used: &Access) {
+        if used.is(&self.access) {
+            self.issued = None;
+        }
+    }
+
+    fn refresh_token(&mut self) -> Result<(), String> {
+        let token = match &self.issued {
+            Some(issued) => issued.token.clone().unwrap_or_default().into(),
+            None => self.token.read()?,
+        };
+        self.access.authorization = authorization(self.scheme, &token)?;
+        Ok(())
+    }
+
+    fn refresh_tls(&mut self) -> Result<(), String> {
+        let pem = |text: &Option<String>| text.clone().unwrap_or_default().into_bytes();
+        let (certificate, key) = match &self.issued {
+            Some(issued) => (pem(&issued.client_certificate_data), pem(&issued.client_key_data)),
+            None => (self.certificate.read()?, self.key.read()?),
+        };
+        let material = Material { authority: self.authority.read()?, certificate, key };
+        if material != self.material {
+            self.access.tls = tls::configure(&material, self.insecure)?;
+            self.material = material;
+        }
+        Ok(())
+    }
+}
+
+fn authorization(scheme: &str, token: &[u8]) -> Result<Option<HeaderValue>, String> {
+    let token = token.trim_ascii();
+    if token.is_empty() {
+        return Ok(None);
+    }
+    let mut value = HeaderValue::from_bytes(&[scheme.as_bytes(), b" ", token].concat())
+        .map_err(|_| "the token holds a line break or another control character")?;
+    value.set_sensitive(true);
+    Ok(Some(value))
+}

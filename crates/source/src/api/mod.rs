@@ -1,0 +1,83 @@
+//! Objects from an API server.
+
+mod audit;
+mod client;
+pub mod codec;
+mod credentials;
+mod detector;
+mod dial;
+mod events;
+mod exec;
+pub mod fault;
+mod held;
+mod kubeconfig;
+mod reader;
+mod reflector;
+mod rest_metrics;
+mod tls;
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use fairlead_core::{EndpointSlice, Node, Service, ServiceCidr};
+use prometheus_client::registry::Registry;
+use tokio::sync::mpsc::Receiver;
+
+use self::client::Client;
+use self::fault::Backoff;
+use self::reader::{At, Reader};
+use self::reflector::Reflector;
+use crate::convert::Kind;
+use crate::{ApiSettings, Error, Notice, Resource, Sink, Status, Tasks};
+
+pub struct Api {
+    client: Arc<Client>,
+    node_name: String,
+    settings: Box<ApiSettings>,
+    status: Status,
+    notices: Receiver<(Notice, SystemTime)>,
+}
+
+impl Api {
+    pub fn new(
+        node_name: String,
+        settings: ApiSettings,
+        status: Status,
+        notices: Receiver<(Notice, SystemTime)>,
+    ) -> Result<Self, Error> {
+        Ok(Self { client: Arc::new(Client::new(&settings)?), node_name, settings: Box::new(settings), status, notices })
+    }
+
+    pub fn register_metrics(&self, registry: &mut Registry) {
+        self.client.metrics.register(registry);
+    }
+
+    pub async fn fetch_node(&self) -> Option<Node> {
+        let mut reader = Reader::<Node>::new(self.client.clone(), &self.node_name);
+        let mut backoff = Backoff::default();
+        loop {
+            match reader.list(At::Latest).await {
+                Ok(mut listing) => return listing.objects.pop(),
+                Err(fault) => {
+                    self.status.fault(Resource::Nodes, fault.reason(), fault.to_string());
+                    tokio::time::sleep(backoff.after(&fault, &self.settings.timings)).await;
+                }
+            }
+        }
+    }
+
+    pub fn spawn(self, sink: Sink, tasks: &mut Tasks) {
+        // The longest list goes first.
+        tasks.spawn(self.reflector::<EndpointSlice>(&sink).run());
+        tasks.spawn(self.reflector::<Service>(&sink).run());
+        tasks.spawn(self.reflector::<Node>(&sink).run());
+        tasks.spawn(self.reflector::<ServiceCidr>(&sink).run());
+        let instance = self.settings.reporting_instance;
+        tasks.spawn(events::Poster { client: self.client, node_name: self.node_name, instance }.run(self.notices));
+    }
+
+    fn reflector<K: Kind>(&self, sink: &Sink) -> Reflector<K> {
+        let reader = Reader::new(self.client.clone(), &self.node_name);
+        Reflector::new(reader, &self.settings, sink.clone(), self.status.clone())
+    }
+}

@@ -1,0 +1,111 @@
+//! From PEM to a TLS configuration.
+
+use std::sync::Arc;
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, DigitallySignedStruct, InconsistentKeys, RootCertStore, SignatureScheme};
+
+/// PEM texts, each empty if there is none.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Material {
+    pub authority: Vec<u8>,
+    pub certificate: Vec<u8>,
+    pub key: Vec<u8>,
+}
+
+pub fn configure(material: &Material, insecure: bool) -> Result<Arc<ClientConfig>, String> {
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with a plain C compiler")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let builder = ClientConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| error.to_string())?;
+    let builder = if insecure {
+        let verifier = AnyCertificate(provider.signature_verification_algorithms);
+        builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier))
+    } else {
+        builder.with_root_certificates(roots(&material.authority)?)
+    };
+    let mut config = match (material.certificate.is_empty(), material.key.is_empty()) {
+        (true, true) => builder.with_no_client_auth(),
+        (false, false) => builder.with_client_cert_resolver(Arc::new(identity(material, &provider)?)),
+        _ => return Err("a client certificate and its key must be given together".into()),
+    };
+    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+    Ok(Arc::new(config))
+}
+
+fn roots(authority: &[u8]) -> Result<RootCertStore, String> {
+    let (certificates, problem) = if authority.is_empty() {
+        (rustls_native_certs::load_native_certs().certs, "no certificate authority is named, and the system has none")
+    } else {
+        (certificates(authority, "certificate authority")?, "the certificate authority holds no valid certificate")
+    };
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates);
+    if roots.is_empty() { Err(problem.into()) } else { Ok(roots) }
+}
+
+fn identity(material: &Material, provider: &CryptoProvider) -> Result<SingleCertAndKey, String> {
+    let key =
+        PrivateKeyDer::from_pem_slice(&material.key).map_err(|error| format!("the client key is not PEM: {error}"))?;
+    let key = provider.key_provider.load_private_key(key).map_err(|error| format!("the client key: {error}"))?;
+    let identity = CertifiedKey::new(certificates(&material.certificate, "client certificate")?, key);
+    // Other errors only mean that rustls cannot read the certificate, as with the X.509 v1 ones that OpenSSL makes
+    // by default and the API server accepts.
+    match identity.keys_match() {
+        Err(rustls::Error::InconsistentKeys(InconsistentKeys::KeyMismatch)) => {
+            Err("the client key does not belong to the client certificate".into())
+        }
+        _ => Ok(identity.into()),
+    }
+}
+
+fn certificates(pem: &[u8], what: &str) -> Result<Vec<CertificateDer<'static>>, String> {
+    match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
+        Ok(found) if found.is_empty() => Err(format!("the {what} holds no PEM certificate")),
+        found => found.map_err(|error| format!("the {what} is not PEM: {error}")),
+    }
+}
+
+/// For `insecure-skip-tls-verify`.
+#[derive(Debug)]
+struct AnyCertificate(WebPkiSupportedAlgorithms);
+
+impl ServerCertVerifier for AnyCertificate {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls12_signature(message, certificate, signature, &self.0)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls13_signature(message, certificate, signature, &self.0)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_schemes()
+    }
+}

@@ -1,0 +1,52 @@
+//! Objects from a folder of YAML and JSON files.
+
+mod folder;
+mod follower;
+pub mod parse;
+mod store;
+mod watcher;
+
+use std::convert::Infallible;
+use std::{fs, io};
+
+use fairlead_core::Node;
+
+use self::folder::Folder;
+use self::follower::Follower;
+use crate::{Error, ManifestSettings, Sink, Status};
+
+pub struct Manifests {
+    node_name: String,
+    settings: ManifestSettings,
+    status: Status,
+}
+
+impl Manifests {
+    pub fn new(node_name: String, settings: ManifestSettings, status: Status) -> Result<Self, Error> {
+        let manifests = Self { node_name, settings, status };
+        fs::read_dir(&manifests.settings.folder).map_err(|cause| manifests.error(cause))?;
+        Ok(manifests)
+    }
+
+    pub fn fetch_node(&self) -> Result<Option<Node>, Error> {
+        let mut folder = self.folder();
+        for name in folder.names().map_err(|cause| self.error(cause))? {
+            let content = folder.read(&name);
+            folder.apply(&name, content);
+        }
+        Ok(folder.store.node())
+    }
+
+    pub async fn run(self, sink: Sink) -> Result<Infallible, Error> {
+        let follower = Follower::new(self.folder(), self.settings.wait_for_broken_files, sink, self.status.clone());
+        async { follower?.run().await }.await.map_err(|cause| self.error(cause))
+    }
+
+    fn folder(&self) -> Folder {
+        Folder::new(self.settings.folder.clone(), &self.node_name, self.status.clone())
+    }
+
+    fn error(&self, cause: io::Error) -> Error {
+        Error::Folder { path: self.settings.folder.clone(), cause }
+    }
+}
