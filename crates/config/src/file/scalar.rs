@@ -27,7 +27,7 @@ fn numeric(text: &str) -> Option<Value> {
 /// kube-proxy passes every number through JSON, where a whole one cannot be told from an integer.
 pub fn number(number: f64) -> Value {
     let digits = number.to_string();
-    digits.parse::<i64>().map_or(number.into(), Value::from)
+    digits.parse::<i64>().map(Value::from).or_else(|_| digits.parse::<u64>().map(Value::from)).unwrap_or(number.into())
 }
 
 /// Whether some YAML reader would take this text, unquoted, for something other than a string.

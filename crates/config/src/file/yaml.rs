@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use serde_json::{Map, Value};
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, Tag};
+use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag};
 
 use super::scalar;
 
@@ -16,6 +16,7 @@ const MAX_DEPTH: usize = 64;
 const MAX_NODES: usize = 100_000;
 /// The text of keys and scalars, with aliases expanded.
 const MAX_TEXT_BYTES: usize = 4 << 20;
+const MAX_UNSPACED_COMMENTS: usize = 32;
 const MAX_NAMED_DUPLICATES: usize = 100;
 
 pub struct Document {
@@ -25,14 +26,27 @@ pub struct Document {
 }
 
 pub fn first_document(text: &str) -> Result<Document, String> {
+    let text = with_spaced_comments(text);
     let mut builder = Builder {
-        events: expanded_events(text)?.into_iter(),
+        events: expanded_events(&text)?.into_iter(),
         path: Vec::new(),
         duplicates: BTreeSet::new(),
         is_json: text.trim_start().starts_with('{'),
     };
     let root = builder.events.next().map_or(Ok(Value::Null), |first| builder.node(first))?;
     Ok(Document { root, duplicates: builder.duplicates })
+}
+
+/// kube-proxy takes `"value"#comment`, which YAML forbids. Only the parser can tell such a `#` from one in a string.
+fn with_spaced_comments(text: &str) -> String {
+    let mut text = text.to_owned();
+    for _ in 0..MAX_UNSPACED_COMMENTS {
+        let error = Parser::new_from_str(&text).take(MAX_NODES).find_map(Result::err);
+        let unspaced = error.filter(|error| matches!(error.kind(), ErrorKind::CommentNotSeparated));
+        let Some(at) = unspaced.and_then(|error| error.marker().byte_offset()) else { break };
+        text.insert(at, ' ');
+    }
+    text
 }
 
 /// The events of the document's nodes with each alias replaced by its target's, checked against the limits.
@@ -44,6 +58,9 @@ fn expanded_events(text: &str) -> Result<Vec<Event<'_>>, String> {
     for parsed in Parser::new_from_str(text) {
         let (event, span) = parsed.map_err(|error| syntax_error(text, &error))?;
         let at_line = |cause: String| format!("line {}: {cause}", span.start.line());
+        if event.tag().is_some_and(|tag| tag.suffix() == "binary") {
+            return Err(at_line("!!binary is not supported; write the text itself".into()));
+        }
         let start = events.len();
         match event {
             Event::DocumentEnd => break,

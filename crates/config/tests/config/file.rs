@@ -84,7 +84,7 @@ fn the_file_replaces_flags_and_one_warning_names_them() {
 
 #[test]
 fn a_file_that_is_not_a_configuration_says_why() {
-    let cases: [(Vec<u8>, &str); 9] = [
+    let cases: [(Vec<u8>, &str); 10] = [
         ("".into(), "must be a mapping with `apiVersion: kubeproxy.config.k8s.io/v1alpha1`"),
         ("mode: ipvs".into(), "apiVersion is missing"),
         (HEADER.replace("v1alpha1", "v2").into(), r#"apiVersion is "kubeproxy.config.k8s.io/v2""#),
@@ -93,6 +93,7 @@ fn a_file_that_is_not_a_configuration_says_why() {
         (format!("{HEADER}mode: {{{{ mode }}}}\n").into(), r#""mode" has a list or a mapping as a key"#),
         (format!("{HEADER}a: &a [*a]\n").into(), "line 3: an alias is inside its own anchor"),
         (format!("{HEADER}mode:\u{a0}ipvs\na: b\n").into(), "line 3 has a no-break space"),
+        (format!("{HEADER}mode: !!binary aXB2cw==\n").into(), "line 3: !!binary is not supported"),
         ([HEADER.as_bytes(), b"# f\xfcr"].concat(), "not valid UTF-8"),
     ];
     for (file, expected) in cases {

@@ -33,7 +33,11 @@ const SETTINGS: &[(&str, &str, Pool)] = &[
     ("kubeconfig", "clientConnection.kubeconfig", Text),
     ("kube-api-content-type", "clientConnection.contentType", Text),
     ("", "clientConnection.acceptContentTypes", Text),
-    ("kube-api-qps", "clientConnection.qps", OneOf(&["0", "-1", "0.1", "50", "1e7", "1234567.5", "0.00001"])),
+    (
+        "kube-api-qps",
+        "clientConnection.qps",
+        OneOf(&["0", "-1", "0.1", "50", "1e7", "1e19", "1e21", "1234567.5", "0.00001"]),
+    ),
     ("kube-api-burst", "clientConnection.burst", Count),
     ("config-sync-period", "configSyncPeriod", Period),
     ("cluster-cidr", "clusterCIDR", OneOf(&["10.1.2.3/8", "fd00::/48,10.0.0.0/16"])),
