@@ -38,3 +38,23 @@ pub fn on_panic() {
         signal_hook::low_level::exit(PANICKED);
     }));
 }
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    const CHILD: &str = "FAIRLEAD_TEST_PANIC";
+
+    /// The test runs itself again, to be the process that ends.
+    #[test]
+    fn a_panic_in_another_thread_ends_the_process() {
+        if std::env::var_os(CHILD).is_some() {
+            super::on_panic();
+            return drop(std::thread::spawn(|| panic!("planted")).join());
+        }
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        let output = command.args(["--nocapture", "a_panic_in_another_thread"]).env(CHILD, "1").output().unwrap();
+        assert_eq!(output.status.code(), Some(super::PANICKED));
+        assert!(String::from_utf8_lossy(&output.stderr).contains("planted"));
+    }
+}

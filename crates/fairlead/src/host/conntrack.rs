@@ -10,9 +10,10 @@ use tracing::{debug, info, warn};
 use super::read_number;
 
 const SYSCTLS: &str = "/proc/sys/net/netfilter";
-const HASH_SIZE: &str = "/sys/module/nf_conntrack/parameters/hashsize";
+const TABLE_SIZE: &str = "proc/sys/net/netfilter/nf_conntrack_max";
+const HASH_SIZE: &str = "sys/module/nf_conntrack/parameters/hashsize";
 /// This older name for the limit exists in the first network namespace only.
-const FIRST_NAMESPACE_MARK: &str = "/proc/sys/net/nf_conntrack_max";
+const FIRST_NAMESPACE_MARK: &str = "proc/sys/net/nf_conntrack_max";
 
 /// What could not be written.
 #[derive(Default)]
@@ -30,15 +31,8 @@ pub fn tune(settings: &Conntrack) -> Refused {
     }
 
     let mut refused = Refused::default();
-    if let Some(size) = settings.table_size(machine_cpus()).map(u64::from) {
-        if Path::new(FIRST_NAMESPACE_MARK).exists() {
-            refused.set_sysctl("max", size);
-            if !read_number(HASH_SIZE).is_ok_and(|buckets| buckets >= size / 4) {
-                refused.hash_size = !refused.set(HASH_SIZE, size / 4);
-            }
-        } else {
-            info!("Leaving the size of the conntrack table alone, since it belongs to the first network namespace");
-        }
+    if let Some(size) = settings.table_size(machine_cpus()) {
+        refused.size_table(Path::new("/"), size.into());
     }
     let timeouts = [
         ("tcp_timeout_established", settings.tcp_established_timeout),
@@ -65,19 +59,31 @@ pub fn tune(settings: &Conntrack) -> Refused {
 }
 
 impl Refused {
+    /// All network namespaces share the table.
+    fn size_table(&mut self, root: &Path, size: u64) {
+        if !root.join(FIRST_NAMESPACE_MARK).exists() {
+            return info!("Leaving the size of the conntrack table to the first network namespace");
+        }
+        self.set(&root.join(TABLE_SIZE), size);
+        let (hash_size, buckets) = (root.join(HASH_SIZE), size / 4);
+        if !read_number(&hash_size).is_ok_and(|current| current >= buckets) {
+            self.hash_size = !self.set(&hash_size, buckets);
+        }
+    }
+
     fn set_sysctl(&mut self, name: &str, value: u64) {
-        self.set(&format!("{SYSCTLS}/nf_conntrack_{name}"), value);
+        self.set(&Path::new(SYSCTLS).join(format!("nf_conntrack_{name}")), value);
     }
 
     /// Says whether the file now holds the value.
-    fn set(&mut self, path: &str, value: u64) -> bool {
+    fn set(&mut self, path: &Path, value: u64) -> bool {
         if read_number(path).is_ok_and(|current| current == value) {
             return true;
         }
         let written = fs::write(path, value.to_string());
         match &written {
-            Ok(()) => info!(entry = path.trim_start_matches("/proc/sys/"), value, "Set sysctl"),
-            Err(error) => self.settings.push(format!("{path}={value}: {error}")),
+            Ok(()) => info!(entry = %path.strip_prefix("/proc/sys").unwrap_or(path).display(), value, "Set sysctl"),
+            Err(error) => self.settings.push(format!("{}={value}: {error}", path.display())),
         }
         written.is_ok()
     }
@@ -112,10 +118,31 @@ fn count_cpus(list: &str) -> Option<u32> {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    /// The limit and the hash size, in plain files that start at 200,000 and 50,000.
+    fn after_sizing(first_namespace: bool, size: u64) -> [u64; 2] {
+        let root = tempfile::tempdir().unwrap();
+        let mark = first_namespace.then_some((FIRST_NAMESPACE_MARK, "200000"));
+        for (name, value) in [(TABLE_SIZE, "200000"), (HASH_SIZE, "50000")].into_iter().chain(mark) {
+            fs::create_dir_all(root.path().join(name).parent().unwrap()).unwrap();
+            fs::write(root.path().join(name), value).unwrap();
+        }
+        Refused::default().size_table(root.path(), size);
+        [TABLE_SIZE, HASH_SIZE].map(|name| read_number(root.path().join(name)).unwrap())
+    }
+
+    #[test]
+    fn only_the_first_namespace_sizes_the_table_and_the_hash_only_grows() {
+        assert_eq!(after_sizing(true, 262144), [262144, 65536]);
+        assert_eq!(after_sizing(true, 131072), [131072, 50000]);
+        assert_eq!(after_sizing(false, 262144), [200000, 50000]);
+    }
+
     #[test]
     fn cpu_lists_are_counted() {
         for (list, count) in [("0\n", Some(1)), ("0-63\n", Some(64)), ("0-3,8,10-11", Some(7)), ("", None)] {
-            assert_eq!(super::count_cpus(list), count, "{list:?}");
+            assert_eq!(count_cpus(list), count, "{list:?}");
         }
     }
 }

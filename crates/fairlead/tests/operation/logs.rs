@@ -1,0 +1,125 @@
+//! The log's formats, levels and destinations.
+
+use std::fs;
+
+use fairlead_testbed::{Signal, Value};
+
+use crate::site::{BINARY, HEALTH, METRICS, Site};
+
+/// A failure to start that logs a warning, an informative line and then an error.
+const THREE_SEVERITIES: [&str; 2] = ["--feature-gates=NoSuchGate=true,LoggingAlphaOptions=true", "--manifests=/absent"];
+/// Logged at verbosity 2 by `host.rs` in a process that may not lower its OOM score.
+const DEBUG_LINE: &str = "Failed to apply the OOM score";
+const UNPRIVILEGED: [&str; 4] = ["setpriv", "--bounding-set=-sys_resource", "--inh-caps=-all", BINARY];
+
+fn severities(log: &str) -> String {
+    let mut letters: Vec<_> = log.lines().filter_map(|line| line.chars().next()).collect();
+    letters.sort_unstable();
+    letters.dedup();
+    letters.into_iter().collect()
+}
+
+#[track_caller]
+fn assert_klog_line(line: &str) {
+    let (header, message) = line.split_once("] ").unwrap_or_else(|| panic!("no header in {line:?}"));
+    let shape: String = header.chars().map(|c| if c.is_ascii_digit() { '0' } else { c }).collect();
+    assert!(shape.starts_with(['I', 'W', 'E']) && shape[1..].starts_with("0000 00:00:00.000000 "), "{line}");
+    assert!(&shape[28..30] == "0 " && shape.trim_end_matches('0').ends_with(".rs:"), "{line}");
+    assert!(message.starts_with('"') || message.starts_with("FLAG: --"), "{line}");
+    assert!(!line.contains(char::is_control), "{line:?}");
+}
+
+#[test]
+fn under_a_shell_the_log_is_plain_lines_and_text_stays_text() {
+    let site = Site::new();
+    let script = format!("exec \"$@\" 1>>{} 2>&1", site.path_text("log"));
+    let launch = site.proxy_as(&["sh", "-c", &script, "sh", BINARY]);
+    launch.flags(&["-v4", "--hostname-override=a\"\ne0101 forged\u{1b}[2j"]).start().stop(Signal::TERM);
+    let log = fs::read_to_string(site.path("log")).unwrap();
+    log.lines().for_each(assert_klog_line);
+    assert!(log.contains(r#"] FLAG: --proxy-mode="nftables""#), "{log}");
+    assert!(log.contains(r#" node="a\"\ne0101 forged\u001b[2j""#), "{log}");
+}
+
+#[test]
+fn json_lines_have_klogs_keys() {
+    let (_, log) = Site::new().proxy().flags(&THREE_SEVERITIES).flag("--logging-format=json").run();
+    let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).expect(line)).collect();
+    let (error, others) = lines.split_last().unwrap();
+    assert!(lines.iter().all(|line| line["ts"].as_f64().unwrap() > 1.7e12 && line["caller"].is_string()), "{log}");
+    assert!(others.len() >= 2 && others.iter().all(|line| line["v"] == 0 && line["msg"].is_string()), "{log}");
+    assert!(error["msg"] == "command failed" && error["err"].is_string() && error["v"].is_null(), "{log}");
+}
+
+#[test]
+fn verbosity_and_vmodule_choose_the_lines() {
+    let cases = [("-v1", false), ("-v2", true), ("--vmodule=h?s*=2", true), ("--vmodule=host=1,other=4", false)];
+    for (flag, shown) in cases {
+        let site = Site::new();
+        let proxy = site.proxy_as(&UNPRIVILEGED).flag(flag).start();
+        assert_eq!(proxy.log().contains(DEBUG_LINE), shown, "{flag}");
+    }
+}
+
+#[test]
+fn the_verbosity_changes_at_run_time_and_probes_are_not_logged() {
+    let site = Site::new();
+    let proxy = site.proxy().flag("--profiling").start();
+    let put = |body: &str| {
+        site.raw(METRICS, &format!("PUT /debug/flags/v HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len()))
+    };
+    let lines_logged_by_requests = || {
+        let before = proxy.log().len();
+        site.raw(HEALTH, "\u{1}\r\n\r\n");
+        proxy.get(HEALTH, "/healthz");
+        proxy.log()[before..].lines().filter(|line| line.contains("connections.rs")).count()
+    };
+    assert_eq!(lines_logged_by_requests(), 0);
+    assert!(put("4\n").ends_with("successfully set klog.logging.verbosity to 4\n"));
+    assert_eq!(lines_logged_by_requests(), 1);
+    assert!(put("loud").starts_with("HTTP/1.0 400 "));
+    put("0");
+    assert_eq!(lines_logged_by_requests(), 0);
+}
+
+#[test]
+fn split_streams_keep_errors_apart() {
+    let site = Site::new();
+    let script = format!("exec \"$@\" >{}", site.path_text("stdout"));
+    let launch = site.proxy_as(&["sh", "-c", &script, "sh", BINARY]);
+    let (_, stderr) = launch.flags(&THREE_SEVERITIES).flag("--log-text-split-stream").run();
+    assert_eq!(severities(&stderr), "E");
+    assert_eq!(severities(&fs::read_to_string(site.path("stdout")).unwrap()), "IW");
+}
+
+#[test]
+fn klogs_file_flags_are_honoured() {
+    let cases: [(&[&str], &str, [&str; 3]); 5] = [
+        (&["--logtostderr=true"], "EIW", ["", "", ""]),
+        (&[], "E", ["EIW", "EW", "E"]),
+        (&["--one-output", "--stderrthreshold=WARNING"], "EW", ["I", "W", "E"]),
+        (&["--alsologtostderr"], "EIW", ["EIW", "EW", "E"]),
+        (&["--skip-headers"], "\"", ["\""; 3]),
+    ];
+    for (flags, on_stderr, in_files) in cases {
+        let site = Site::new();
+        let launch = site.proxy().flags(&["--logtostderr=false", &format!("--log-dir={}", site.path_text(""))]);
+        let (_, stderr) = launch.flags(&THREE_SEVERITIES).flags(flags).run();
+        let read = |name| fs::read_to_string(site.path(&format!("kube-proxy.{name}"))).unwrap_or_default();
+        assert_eq!(severities(&stderr), on_stderr, "{flags:?}");
+        assert_eq!(["INFO", "WARNING", "ERROR"].map(|name| severities(&read(name))), in_files, "{flags:?}");
+    }
+}
+
+#[test]
+fn a_log_file_is_appended_to_until_its_limit() {
+    let site = Site::new();
+    let file = format!("--log-file={}", site.path_text("log"));
+    let launch = site.proxy().flags(&THREE_SEVERITIES).flags(&["--logtostderr=false", &file, "--log-file-max-size=1"]);
+    for (earlier, kept) in [("earlier\n".to_string(), true), ("earlier\n".repeat(1 << 17), false)] {
+        fs::write(site.path("log"), earlier).unwrap();
+        launch.run();
+        let log = fs::read_to_string(site.path("log")).unwrap();
+        assert_eq!((log.contains("earlier"), log.contains("command failed")), (kept, true));
+    }
+}

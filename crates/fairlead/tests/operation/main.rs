@@ -1,0 +1,15 @@
+//! The process as installers and monitors meet it.
+
+#![cfg(target_os = "linux")]
+
+mod config_file;
+mod events;
+mod health_ports;
+mod host;
+mod limits;
+mod logs;
+mod metrics;
+mod probes;
+mod process;
+mod routes;
+mod site;
