@@ -132,6 +132,7 @@ async fn converse(stream: TcpStream, seat: Seat, answer: Arc<impl Fn(&Request) -
         // Probes built on socat or nc close their side before they read.
         .half_close(true)
         .title_case_headers(true)
+        .max_header_size(MAX_HEAD)
         .max_buf_size(MAX_HEAD)
         .header_read_timeout(None)
         .serve_connection(TokioIo::new(stream), service);

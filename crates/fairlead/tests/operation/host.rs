@@ -77,7 +77,8 @@ fn without_ipv6_it_warns_once_and_proxies_ipv4() {
 
 #[test]
 fn the_oom_score_is_applied() {
-    let proxy = Site::new().proxy().flag("--oom-score-adj=500").start();
+    let site = Site::new();
+    let proxy = site.proxy().flag("--oom-score-adj=500").start();
     assert_eq!(fs::read_to_string(format!("/proc/{}/oom_score_adj", proxy.id())).unwrap(), "500\n");
 }
 
