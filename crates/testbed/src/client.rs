@@ -266,6 +266,8 @@ fn failure(error: io::Error) -> Outcome {
         ErrorKind::ConnectionRefused | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => Outcome::Refused,
         ErrorKind::TimedOut | ErrorKind::PermissionDenied => Outcome::Silent,
         ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable => Outcome::Silent,
+        // A host that does not speak the protocol says so, in IPv4 and in IPv6.
+        _ if matches!(error.raw_os_error(), Some(libc::ENOPROTOOPT | libc::EPROTO)) => Outcome::Refused,
         _ => panic!("a test connection failed in an unexpected way: {error}"),
     }
 }

@@ -1,0 +1,26 @@
+//! What Services do to real packets, with the proxy in nftables mode behind a real API server.
+//!
+//! Assertions cover both IP families unless they say otherwise. With `FAIRLEAD_TEST_PROXY=go` the Go kube-proxy
+//! takes fairlead's place, and passes all but the modules named `fairlead_only`.
+
+#![cfg(target_os = "linux")]
+
+mod affinity;
+mod bed;
+mod detectors;
+mod endpoint_sets;
+mod external;
+mod families;
+mod health_check;
+mod hints;
+mod ignored;
+mod lifecycle;
+mod masquerade;
+mod no_endpoints;
+mod node_ports;
+mod policies;
+mod sctp;
+mod slices;
+mod source_ranges;
+mod stray;
+mod udp_flows;

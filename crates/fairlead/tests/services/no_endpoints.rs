@@ -1,0 +1,120 @@
+//! Reject or drop, when the set in force is empty.
+
+use fairlead_testbed::{Protocol, Service};
+
+use crate::bed::{Bed, assert_flows_get, load_rules, open_flows};
+
+#[test]
+fn with_no_endpoints_anywhere_every_frontend_rejects_whatever_the_policies() {
+    let bed = Bed::new();
+    for (name, protocol, local) in
+        [("tcp", Protocol::Tcp, false), ("udp", Protocol::Udp, false), ("local", Protocol::Tcp, true)]
+    {
+        let web = Service { internal_local: local, external_local: local, ..Service::exposed(name).over(protocol) };
+        let _listeners = bed.answer_if_untouched(&web);
+        let assert_all_get = |outcome: &str| {
+            for (client, frontend) in bed.clients().into_iter().flat_map(|c| bed.frontends(&web).map(|f| (c, f))) {
+                client.to(frontend).reaches(&[outcome]);
+            }
+        };
+        bed.apply(web.json());
+        assert_all_get("refused");
+        bed.set_endpoints(&web, [bed.a2.endpoint()]);
+        assert_all_get("a2");
+        bed.set_endpoints(&web, [bed.a2.endpoint().unready(), bed.b1.endpoint().drained()]);
+        assert_all_get("refused");
+    }
+}
+
+#[test]
+fn the_reject_is_port_unreachable_and_no_reset() {
+    let bed = Bed::new();
+    let web = Service::exposed("web");
+    let _listeners = bed.answer_if_untouched(&web);
+    bed.deploy(&web, []);
+    bed.a1.to(web.cluster_ip()).is_refused();
+    load_rules(
+        &bed.a1,
+        "table inet test { chain input { type filter hook input priority 0; \
+         icmp type destination-unreachable icmp code 3 drop; \
+         icmpv6 type destination-unreachable icmpv6 code 4 drop; }; }",
+    );
+    for frontend in bed.frontends(&web) {
+        bed.a1.to(frontend).is_silent();
+    }
+}
+
+#[test]
+fn an_empty_local_set_drops_on_the_cluster_ip_alone() {
+    let bed = Bed::new();
+    let web = Service { internal_local: true, ..Service::exposed("web") };
+    let _listeners = bed.answer_if_untouched(&web);
+    bed.deploy(&web, [bed.a2.endpoint().unready(), bed.b1.endpoint().draining()]);
+    for client in bed.clients() {
+        client.to(web.cluster_ip()).is_silent();
+        for frontend in bed.external_frontends(&web) {
+            client.to(frontend).reaches(&["b1"]);
+        }
+    }
+}
+
+#[test]
+fn an_empty_local_set_drops_outsiders_on_the_external_frontends_alone() {
+    let bed = Bed::new();
+    for protocol in [Protocol::Tcp, Protocol::Udp] {
+        let web = Service { external_local: true, ..Service::exposed(&protocol.name().to_lowercase()).over(protocol) };
+        let _listeners = bed.answer_if_untouched(&web);
+        bed.deploy(&web, [bed.b1.endpoint()]);
+        bed.outside.to(web.cluster_ip()).reaches(&["b1"]);
+        for frontend in bed.external_frontends(&web) {
+            bed.outside.to(frontend).is_silent();
+            bed.a1.to(frontend).reaches(&["b1"]);
+        }
+    }
+}
+
+#[test]
+fn addresses_that_the_node_holds_are_rejected_and_dropped_on_input() {
+    let bed = Bed::new();
+    let web = Service { internal_local: true, external_local: true, ..Service::exposed("web") };
+    let held = [web.cluster_ip(), web.external_ip(), web.vip()];
+    let _listeners = held.map(|frontend| (bed.hold_on_node(frontend.ips), bed.squat(frontend)));
+    for frontend in held {
+        bed.outside.to(frontend).reaches(&["squatter"]);
+    }
+    bed.deploy(&web, []);
+    for frontend in held {
+        bed.outside.to(frontend).is_refused();
+        bed.node().to(frontend).is_refused();
+    }
+    bed.set_endpoints(&web, [bed.b1.endpoint()]);
+    for frontend in held {
+        bed.outside.to(frontend).is_silent();
+    }
+}
+
+#[test]
+fn a_node_port_is_rejected_on_node_port_addresses_only() {
+    let bed = Bed::new();
+    let web = Service::exposed("web");
+    let (on_second, on_other_node) = (web.node_port(bed.node().ips), web.node_port(bed.control.ips));
+    let _listeners = (bed.squat(on_second), fairlead_testbed::Backend::start(&bed.control, "beyond", on_other_node));
+    bed.deploy(&web, []);
+    for client in bed.clients() {
+        client.to(on_second).reaches(&["squatter"]);
+        client.to(on_other_node).reaches(&["beyond"]);
+    }
+}
+
+#[test]
+fn connections_older_than_the_service_are_not_rejected() {
+    let bed = Bed::new();
+    let web = Service::exposed("web");
+    let _listeners = bed.answer_if_untouched(&web);
+    bed.settle();
+    let mut flows = open_flows(&bed.a1, &[web.external_ip(), web.vip()], "beyond");
+    let mut to_node = open_flows(&bed.outside, &[web.node_port(bed.node_a.ips)], "squatter");
+    bed.deploy(&web, []);
+    assert_flows_get(&mut flows, "beyond");
+    assert_flows_get(&mut to_node, "squatter");
+}

@@ -1,0 +1,104 @@
+//! Traffic that no service port claims.
+
+use std::io::{ErrorKind, Read};
+use std::net::{IpAddr, SocketAddr};
+
+use fairlead_testbed::{Ips, PATIENCE, Protocol, Service, Station, service_cidr, stretched};
+use socket2::{Domain, Type};
+
+use crate::bed::{Bed, load_rules};
+
+#[test]
+fn a_cluster_ip_in_use_rejects_other_ports_and_protocols() {
+    let bed = Bed::new();
+    let web = Service::new("web");
+    let strays = [web.cluster_ips.port(81), web.cluster_ip().over(Protocol::Udp)];
+    let _beyond = strays.map(|frontend| bed.serve_beyond(frontend));
+    bed.deploy(&web, [bed.a2.endpoint()]);
+    for client in bed.clients() {
+        for frontend in strays {
+            client.to(frontend).is_refused();
+        }
+        for ip in web.cluster_ips.both() {
+            assert_eq!(ping(client, ip), Err(ErrorKind::ConnectionRefused), "{client} pinging {ip}");
+        }
+    }
+}
+
+#[test]
+fn other_ports_of_external_addresses_are_left_alone() {
+    let bed = Bed::new();
+    let web = Service::exposed("web");
+    bed.deploy(&web, [bed.a2.endpoint()]);
+    for stray in [web.external_ips[0].port(81), web.vips[0].port(81), web.vip().over(Protocol::Udp)] {
+        let _beyond = bed.serve_beyond(stray);
+        for client in bed.clients() {
+            client.to(stray).reaches(&["beyond"]).keeps_source();
+        }
+    }
+}
+
+#[test]
+fn invalid_packets_are_forwarded() {
+    let bed = Bed::new();
+    bed.settle();
+    load_rules(
+        &bed.node_a,
+        "table inet test { chain forward { type filter hook forward priority 1000; ct state invalid counter; }; }",
+    );
+    // The answers bypass the node, which so sees half a handshake and finds the rest invalid.
+    let frontend = Ips::new_external().port(80);
+    let _beyond = bed.serve_beyond(frontend);
+    bed.outside.to(frontend).reaches(&["beyond"]);
+    let listing = bed.node_a.run(&["nft", "list", "table", "inet", "test"]);
+    assert!(!listing.contains("packets 0 "), "no packet was invalid: {listing}");
+}
+
+fn ping(client: &Station, ip: IpAddr) -> Result<(), ErrorKind> {
+    client.sysctl("ipv4/ping_group_range", "0 0");
+    let (protocol, echo) = if ip.is_ipv4() { (socket2::Protocol::ICMPV4, 8) } else { (socket2::Protocol::ICMPV6, 128) };
+    let address = SocketAddr::new(ip, 0);
+    let mut socket = client.socket(Domain::for_address(address), Type::DGRAM, Some(protocol)).unwrap();
+    socket.set_read_timeout(Some(stretched(PATIENCE))).unwrap();
+    socket.connect(&address.into()).unwrap();
+    // A reject in the sender's own output hook fails the call as well.
+    let _ = socket.send(&[echo, 0, 0, 0, 0, 0, 0, 1]);
+    socket.read(&mut [0; 64]).map(drop).map_err(|error| error.kind())
+}
+
+/// The Go proxy programs ServiceCIDRs only at a full sync.
+mod fairlead_only {
+    use super::*;
+
+    #[test]
+    fn unused_addresses_of_a_service_cidr_are_dropped() {
+        let bed = Bed::new();
+        let web = Service::new("web");
+        let _beyond = bed.serve_beyond(web.cluster_ip());
+        let assert_dropped = || bed.clients().map(|client| client.to(web.cluster_ip()).is_silent());
+        assert_dropped();
+        bed.deploy(&web, [bed.a2.endpoint()]);
+        bed.a1.to(web.cluster_ip()).reaches(&["a2"]);
+        bed.delete(web.json());
+        assert_dropped();
+    }
+
+    #[test]
+    fn service_cidrs_are_followed_even_when_they_overlap() {
+        let bed = Bed::new();
+        let wide = service_cidr("wide", &["10.250.0.0/16", "fd00:250::/108"]);
+        let narrow = service_cidr("narrow", &["10.250.0.0/24", "fd00:250::/120"]);
+        let [in_both, in_wide] = [5, 500].map(|offset| Ips::parse("10.250.0.0", "fd00:250::").plus(offset).port(80));
+        let _beyond = [in_both, in_wide].map(|frontend| bed.serve_beyond(frontend));
+        bed.a1.to(in_both).reaches(&["beyond"]);
+        bed.apply(narrow.clone());
+        bed.a1.to(in_both).is_silent();
+        bed.apply(wide.clone());
+        bed.a1.to(in_wide).is_silent();
+        bed.delete(wide);
+        bed.a1.to(in_wide).reaches(&["beyond"]);
+        bed.a1.to(in_both).is_silent();
+        bed.delete(narrow);
+        bed.a1.to(in_both).reaches(&["beyond"]);
+    }
+}
