@@ -1,0 +1,179 @@
+//! Lists and deletes connection tracking entries.
+
+use std::net::SocketAddr;
+
+use rustix::io::Errno;
+
+use crate::socket::Socket;
+use crate::wire::{Attributes, Message, NLM_F_ACK, NLM_F_DUMP, Writer};
+use crate::{Error, Family, address_from};
+
+const IPCTNL_MSG_CT_GET: u16 = 0x101;
+const IPCTNL_MSG_CT_DELETE: u16 = 0x102;
+const CTA_TUPLE_ORIG: u16 = 1;
+const CTA_TUPLE_REPLY: u16 = 2;
+const CTA_STATUS: u16 = 3;
+const CTA_PROTOINFO: u16 = 4;
+const CTA_ID: u16 = 12;
+const CTA_ZONE: u16 = 18;
+const CTA_FILTER: u16 = 25;
+const CTA_STATUS_MASK: u16 = 26;
+const CTA_TUPLE_IP: u16 = 1;
+const CTA_TUPLE_PROTO: u16 = 2;
+const CTA_TUPLE_ZONE: u16 = 3;
+const CTA_PROTO_NUM: u16 = 1;
+const CTA_PROTO_SRC_PORT: u16 = 2;
+const CTA_PROTO_DST_PORT: u16 = 3;
+const CTA_PROTOINFO_TCP: u16 = 1;
+const CTA_PROTOINFO_TCP_STATE: u16 = 1;
+const CTA_FILTER_ORIG_FLAGS: u16 = 1;
+const CTA_FILTER_FLAG_CTA_PROTO_NUM: u32 = 1 << 3;
+const IPS_SEEN_REPLY: u32 = 1 << 1;
+const TCP_CONNTRACK_SYN_SENT: u8 = 1;
+const TCP: u8 = 6;
+const UDP: u8 = 17;
+
+/// Each may be answered with an error, and all the answers must fit the receive buffer.
+const DELETIONS_PER_DATAGRAM: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Flow {
+    pub protocol: u8,
+    pub source: SocketAddr,
+    /// What the client dialled.
+    pub destination: SocketAddr,
+    /// Where its packets really go.
+    pub translated: SocketAddr,
+    /// A TCP connection whose SYN has had no answer.
+    pub is_unanswered_handshake: bool,
+    /// Tells this entry from a later one with the same addresses.
+    id: u32,
+    zone: Zone,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Zone {
+    Default,
+    BothDirections(u16),
+    Original(u16),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Udp,
+    UnansweredHandshake,
+}
+
+pub struct Conntrack(Socket);
+
+impl Conntrack {
+    pub fn open() -> Result<Self, Error> {
+        Socket::open().map(Self)
+    }
+
+    /// Visits the flows as they arrive, so the table's size costs no memory. The kernel's filter only saves work: its
+    /// test of IPv6 addresses is inverted in many releases, and Linux before 5.15 ignores the status.
+    pub fn list(&mut self, family: Family, kind: Kind, mut visit: impl FnMut(Flow)) -> Result<(), Error> {
+        let protocol = if kind == Kind::Udp { UDP } else { TCP };
+        let mut request = Writer::default();
+        request.message(IPCTNL_MSG_CT_GET, NLM_F_DUMP, family.number(), |w| {
+            w.nest(CTA_TUPLE_ORIG, |w| w.nest(CTA_TUPLE_PROTO, |w| w.put(CTA_PROTO_NUM, &[protocol])));
+            w.nest(CTA_FILTER, |w| w.put(CTA_FILTER_ORIG_FLAGS, &CTA_FILTER_FLAG_CTA_PROTO_NUM.to_ne_bytes()));
+            if kind == Kind::UnansweredHandshake {
+                w.put_u32(CTA_STATUS, 0);
+                w.put_u32(CTA_STATUS_MASK, IPS_SEEN_REPLY);
+            }
+        });
+        self.0.request("list conntrack entries", &request, |message| {
+            let wanted = |flow: &Flow| flow.protocol == protocol && (kind == Kind::Udp || flow.is_unanswered_handshake);
+            Flow::decode(message).filter(wanted).map(&mut visit);
+        })
+    }
+
+    /// The same entry as it is now, if it still exists.
+    pub fn refresh(&mut self, flow: &Flow) -> Result<Option<Flow>, Error> {
+        let (mut request, mut found) = (Writer::default(), None);
+        flow.encode(&mut request, IPCTNL_MSG_CT_GET, NLM_F_ACK);
+        match self.0.request("read a conntrack entry", &request, |message| found = Flow::decode(message)) {
+            Err(error) if error.errno() != Some(Errno::NOENT) => Err(error),
+            _ => Ok(found.filter(|found| found.id == flow.id)),
+        }
+    }
+
+    /// Returns how many of them still existed.
+    pub fn delete(&mut self, flows: &[Flow]) -> Result<usize, Error> {
+        let refused = Error::refused("delete a conntrack entry");
+        let mut deleted = flows.len();
+        for flows in flows.chunks(DELETIONS_PER_DATAGRAM) {
+            let (mut request, mut outcome) = (Writer::default(), Ok(()));
+            flows.iter().for_each(|flow| flow.encode(&mut request, IPCTNL_MSG_CT_DELETE, 0));
+            self.0.send(request.bytes()).map_err(&refused)?;
+            self.0.drain(|message| match message.status() {
+                Some(Err(Errno::NOENT)) => deleted -= 1,
+                Some(Err(errno)) => outcome = Err(errno),
+                _ => {}
+            });
+            outcome.map_err(&refused)?;
+        }
+        Ok(deleted)
+    }
+}
+
+/// The attributes that hold a tuple's source and destination.
+fn address_attributes(family: Family) -> (u16, u16) {
+    family.choose((1, 2), (3, 4))
+}
+
+fn decode_tuple(tuple: Attributes<'_>, family: Family) -> Option<(u8, SocketAddr, SocketAddr)> {
+    let (addresses, transport) = (tuple.nested(CTA_TUPLE_IP)?, tuple.nested(CTA_TUPLE_PROTO)?);
+    let end = |address, port| Some(SocketAddr::new(address_from(addresses.get(address)?)?, transport.u16(port)?));
+    let (source, destination) = address_attributes(family);
+    Some((transport.u8(CTA_PROTO_NUM)?, end(source, CTA_PROTO_SRC_PORT)?, end(destination, CTA_PROTO_DST_PORT)?))
+}
+
+impl Flow {
+    pub(crate) fn decode(message: &Message<'_>) -> Option<Self> {
+        let (entry, family) = (message.attributes(), message.family()?);
+        let original = entry.nested(CTA_TUPLE_ORIG)?;
+        let (protocol, source, destination) = decode_tuple(original, family)?;
+        let (_, translated, _) = decode_tuple(entry.nested(CTA_TUPLE_REPLY)?, family)?;
+        let tcp_state = || entry.nested(CTA_PROTOINFO)?.nested(CTA_PROTOINFO_TCP)?.u8(CTA_PROTOINFO_TCP_STATE);
+        let is_unanswered = entry.u32(CTA_STATUS)? & IPS_SEEN_REPLY == 0;
+        let zone = entry.u16(CTA_ZONE).map(Zone::BothDirections).or(original.u16(CTA_TUPLE_ZONE).map(Zone::Original));
+        Some(Self {
+            protocol,
+            source,
+            destination,
+            translated,
+            is_unanswered_handshake: is_unanswered && tcp_state() == Some(TCP_CONNTRACK_SYN_SENT),
+            id: entry.u32(CTA_ID)?,
+            zone: zone.unwrap_or(Zone::Default),
+        })
+    }
+
+    /// The tuple is never left out: a deletion without one would empty the table.
+    fn encode(&self, writer: &mut Writer, kind: u16, flags: u16) {
+        let family = Family::of(self.source.ip());
+        writer.message(kind, flags, family.number(), |w| {
+            w.nest(CTA_TUPLE_ORIG, |w| {
+                let (source, destination) = address_attributes(family);
+                w.nest(CTA_TUPLE_IP, |w| {
+                    w.put_address(source, self.source.ip());
+                    w.put_address(destination, self.destination.ip());
+                });
+                w.nest(CTA_TUPLE_PROTO, |w| {
+                    w.put(CTA_PROTO_NUM, &[self.protocol]);
+                    w.put(CTA_PROTO_SRC_PORT, &self.source.port().to_be_bytes());
+                    w.put(CTA_PROTO_DST_PORT, &self.destination.port().to_be_bytes());
+                });
+                if let Zone::Original(zone) = self.zone {
+                    w.put(CTA_TUPLE_ZONE, &zone.to_be_bytes());
+                }
+            });
+            if let Zone::BothDirections(zone) = self.zone {
+                w.put(CTA_ZONE, &zone.to_be_bytes());
+            }
+            w.put_u32(CTA_ID, self.id);
+        });
+    }
+}

@@ -1,0 +1,52 @@
+//! nftables: transactions, reading back, and other writers' commits.
+
+mod batch;
+mod compile;
+mod jhash;
+mod monitor;
+mod read;
+mod rule;
+mod set;
+mod uapi;
+
+pub use batch::{Batch, Hook, HookPoint, Table};
+pub use jhash::jhash;
+pub use monitor::{Commit, Monitor, Notification, Writer};
+pub use read::{ChainInfo, Element};
+pub use rule::{Rule, Side, Statement, Value, Verdict};
+pub use set::{Datum, Field, SetSpec};
+
+use crate::Error;
+use crate::socket::Socket;
+use crate::wire::Message;
+
+pub struct Nftables(Socket);
+
+impl Nftables {
+    pub fn open() -> Result<Self, Error> {
+        Socket::open().map(Self)
+    }
+
+    /// Applies all of the batch or none of it. An empty batch is not sent.
+    pub fn commit(&mut self, batch: Batch) -> Result<(), Error> {
+        let Some(datagram) = batch.finish() else { return Ok(()) };
+        self.0.send(datagram.bytes()).map_err(Error::refused("send a transaction to nftables"))?;
+        // The last message is acknowledged even when an earlier one has undone the batch, so every answer is read.
+        let (mut acknowledged, mut refusal) = (false, None);
+        let complete = self.0.drain(|message| match message.status() {
+            Some(Ok(())) => acknowledged = true,
+            Some(Err(errno)) => refusal = refusal.or(Some((message.sequence, errno))),
+            None => {}
+        });
+        match refusal {
+            Some((sequence, errno)) => Err(Error::Refused { action: batch::describe(&datagram, sequence), errno }),
+            None if acknowledged && complete => Ok(()),
+            None => Err(Error::AnswerLost),
+        }
+    }
+}
+
+pub(crate) fn decode_everything(message: &Message<'_>) {
+    let _ = (read::chain(message, ""), read::comment(message), read::elements(message).count());
+    monitor::Tally::default().add(message, "");
+}

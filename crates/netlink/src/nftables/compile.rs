@@ -1,0 +1,259 @@
+//! From a rule's statements to the kernel's expressions over registers.
+//!
+//! Each expression numbers its own attributes; the comment above each use names them in order.
+
+use super::rule::{Rule, Side, Statement, Value, Verdict};
+use super::set::Datum;
+use super::uapi::*;
+use crate::Family;
+use crate::wire::Writer;
+
+const NFT_REG_VERDICT: u32 = 0;
+/// The first of sixteen 32-bit registers, `NFT_REG32_00`. Every statement starts here.
+const FIRST: u32 = 8;
+
+const NFTA_EXPR_NAME: u16 = 1;
+const NFTA_EXPR_DATA: u16 = 2;
+const NFTA_DATA_VERDICT: u16 = 2;
+const NFT_PAYLOAD_NETWORK_HEADER: u32 = 1;
+const NFT_PAYLOAD_TRANSPORT_HEADER: u32 = 2;
+const NFT_META_MARK: u32 = 3;
+const NFT_META_IIFNAME: u32 = 6;
+const NFT_CT_STATE: u32 = 0;
+const NFT_CT_STATUS: u32 = 2;
+const NFT_CT_PROTO_DST: u32 = 12;
+const NFT_CT_DST_IP: u32 = 20;
+const NFT_CT_DST_IP6: u32 = 22;
+const NF_CT_STATE_NEW_BIT: u32 = 1 << 3;
+const IPS_DST_NAT: u32 = 1 << 5;
+const NFT_FIB_RESULT_ADDRTYPE: u32 = 3;
+const RTN_LOCAL: u32 = 2;
+const NFT_NAT_DNAT: u32 = 1;
+const NF_NAT_RANGE_PROTO_RANDOM_FULLY: u32 = 1 << 4;
+const NFT_DYNSET_OP_UPDATE: u32 = 1;
+const NFT_DYNSET_OP_DELETE: u32 = 2;
+const IFNAMSIZ: usize = 16;
+
+pub(super) fn compile(rule: &Rule, family: Family, writer: &mut Writer) {
+    let mut compiler = Compiler { writer, family };
+    rule.iter().for_each(|statement| compiler.statement(statement));
+}
+
+struct Compiler<'a> {
+    writer: &'a mut Writer,
+    family: Family,
+}
+
+impl Compiler<'_> {
+    fn statement(&mut self, statement: &Statement) {
+        match statement {
+            Statement::AddressIn { side, network, mask, negated } => {
+                self.load(Value::AddressAnd(*side, *mask), FIRST);
+                self.compare(&Datum::EMPTY.address(*network), *negated);
+            }
+            Statement::AddressIsLocal(side) => {
+                // destination, result, which address
+                self.numeric("fib", &[(1, FIRST), (2, NFT_FIB_RESULT_ADDRTYPE), (3, 1 << *side as u32)]);
+                self.compare(&RTN_LOCAL.to_ne_bytes(), false);
+            }
+            Statement::ProtocolIs(protocol) => {
+                self.load(Value::Protocol, FIRST);
+                self.compare(&[*protocol], false);
+            }
+            Statement::InterfaceIs { name, is_prefix } => {
+                let mut bytes = name.clone().into_bytes();
+                bytes.resize(if *is_prefix { bytes.len() } else { IFNAMSIZ }, 0);
+                self.load_meta(NFT_META_IIFNAME, FIRST);
+                self.compare(&bytes, false);
+            }
+            Statement::ConnectionIsNew => self.connection_has(NFT_CT_STATE, NF_CT_STATE_NEW_BIT),
+            Statement::ConnectionIsTranslated => self.connection_has(NFT_CT_STATUS, IPS_DST_NAT),
+            Statement::MarkHas(bits) => {
+                self.load_meta(NFT_META_MARK, FIRST);
+                self.has_bits(*bits);
+            }
+            Statement::InSet { key, set, negated } => self.look_up(key, set, (5, u32::from(*negated))),
+            Statement::SetMark(bits) => self.rewrite_mark(*bits, *bits),
+            Statement::ClearMark(bits) => self.rewrite_mark(*bits, 0),
+            Statement::SetPriority { key, map } => {
+                self.look_up(key, map, (3, FIRST));
+                self.store_meta(NFT_META_PRIORITY);
+            }
+            Statement::ClearPriority => {
+                // destination, data
+                self.expression("immediate", &[(1, FIRST)], |w| put_data(w, 2, &[0; 4]));
+                self.store_meta(NFT_META_PRIORITY);
+            }
+            Statement::Update { map, key, value, seconds } => {
+                self.change_set(NFT_DYNSET_OP_UPDATE, map, key, *value, Some(*seconds));
+            }
+            Statement::Delete { map, key } => self.change_set(NFT_DYNSET_OP_DELETE, map, key, Value::Priority, None),
+            Statement::Dnat { key, map } => {
+                self.look_up(key, map, (3, FIRST));
+                let (family, port) = (self.family.number().into(), FIRST + self.address_words());
+                // type, family, address, port
+                self.numeric("nat", &[(1, NFT_NAT_DNAT), (2, family), (3, FIRST), (5, port)]);
+            }
+            Statement::Masquerade => self.numeric("masq", &[(1, NF_NAT_RANGE_PROTO_RANDOM_FULLY)]),
+            Statement::Reject => {
+                let port_unreachable = self.family.choose(3, 4);
+                // type (0 is "unreachable"), ICMP code
+                self.expression("reject", &[(1, 0)], |w| w.put(2, &[port_unreachable]));
+            }
+            Statement::Verdict(verdict) => self.verdict(verdict),
+        }
+    }
+
+    /// Returns the register after the value.
+    fn load(&mut self, value: Value, register: u32) -> u32 {
+        let mut words = 1;
+        match value {
+            Value::Address(side) => {
+                words = self.address_words();
+                let offset = self.family.choose(12, 8) + side as u32 * words * 4;
+                self.load_payload(NFT_PAYLOAD_NETWORK_HEADER, offset, words * 4, register);
+            }
+            Value::AddressAnd(side, mask) => {
+                let (mask, next) = (Datum::EMPTY.address(mask), self.load(Value::Address(side), register));
+                self.bitwise(register, &mask, &[0; 16][..mask.len()]);
+                return next;
+            }
+            Value::AddressOr(side, bits) => {
+                let (bits, next) = (Datum::EMPTY.address(bits), self.load(Value::Address(side), register));
+                self.bitwise(register, &bits.iter().map(|byte| !byte).collect::<Vec<_>>(), &bits);
+                return next;
+            }
+            Value::Protocol => self.load_meta(NFT_META_L4PROTO, register),
+            Value::Port => self.load_payload(NFT_PAYLOAD_TRANSPORT_HEADER, 2, 2, register),
+            Value::OriginalAddress => {
+                words = self.address_words();
+                self.load_original(self.family.choose(NFT_CT_DST_IP, NFT_CT_DST_IP6), register);
+            }
+            Value::OriginalPort => self.load_original(NFT_CT_PROTO_DST, register),
+            Value::Priority => self.load_meta(NFT_META_PRIORITY, register),
+            Value::RandomBelow(limit) => self.load_random(limit, 0, register),
+            Value::Constant(number) => self.load_random(1, number, register),
+            Value::DestinationHash => {
+                let length =
+                    4 * (self.load_all(&[Value::Address(Side::Destination), Value::Port], register) - register);
+                // source, destination, length, modulus, seed
+                let (modulus, seed) = (Value::HASH_MODULUS, Value::HASH_SEED);
+                self.numeric("hash", &[(1, register), (2, register), (3, length), (4, modulus), (5, seed)]);
+            }
+        }
+        register + words
+    }
+
+    fn load_all(&mut self, values: &[Value], register: u32) -> u32 {
+        values.iter().fold(register, |register, value| self.load(*value, register))
+    }
+
+    fn load_payload(&mut self, header: u32, offset: u32, length: u32, register: u32) {
+        self.numeric("payload", &[(1, register), (2, header), (3, offset), (4, length)]);
+    }
+
+    fn load_meta(&mut self, key: u32, register: u32) {
+        self.numeric("meta", &[(1, register), (2, key)]);
+    }
+
+    fn store_meta(&mut self, key: u32) {
+        self.numeric("meta", &[(2, key), (3, FIRST)]);
+    }
+
+    fn load_original(&mut self, key: u32, register: u32) {
+        // destination, key, direction (0 is the original one)
+        self.expression("ct", &[(1, register), (2, key)], |w| w.put(3, &[0]));
+    }
+
+    /// Random even for a constant: the counting kind would make all CPUs write to one cache line.
+    fn load_random(&mut self, modulus: u32, offset: u32, register: u32) {
+        self.numeric("numgen", &[(1, register), (2, modulus), (3, NFT_NG_RANDOM), (4, offset)]);
+    }
+
+    fn connection_has(&mut self, key: u32, bits: u32) {
+        self.numeric("ct", &[(1, FIRST), (2, key)]);
+        self.has_bits(bits);
+    }
+
+    fn has_bits(&mut self, bits: u32) {
+        self.bitwise(FIRST, &bits.to_ne_bytes(), &[0; 4]);
+        self.compare(&[0; 4], true);
+    }
+
+    fn rewrite_mark(&mut self, bits: u32, value: u32) {
+        self.load_meta(NFT_META_MARK, FIRST);
+        self.bitwise(FIRST, &(!bits).to_ne_bytes(), &value.to_ne_bytes());
+        self.store_meta(NFT_META_MARK);
+    }
+
+    fn bitwise(&mut self, register: u32, and: &[u8], xor: &[u8]) {
+        // source, destination, length, mask, xor
+        self.expression("bitwise", &[(1, register), (2, register), (3, and.len() as u32)], |w| {
+            put_data(w, 4, and);
+            put_data(w, 5, xor);
+        });
+    }
+
+    fn compare(&mut self, value: &[u8], negated: bool) {
+        // source, operator (0 is "equal" and 1 its opposite), data
+        self.expression("cmp", &[(1, FIRST), (2, negated.into())], |w| put_data(w, 3, value));
+    }
+
+    /// `outcome` is attribute 3, the destination, for a map, and attribute 5, the flag that negates, for a set.
+    fn look_up(&mut self, key: &[Value], set: &str, outcome: (u16, u32)) {
+        self.load_all(key, FIRST);
+        self.expression("lookup", &[(2, FIRST), outcome], |w| w.put_text(1, set));
+    }
+
+    fn change_set(&mut self, operation: u32, map: &str, key: &[Value], value: Value, seconds: Option<u32>) {
+        let value_register = self.load_all(key, FIRST);
+        self.load(value, value_register);
+        // operation, key, value; name, timeout
+        self.expression("dynset", &[(3, operation), (4, FIRST), (5, value_register)], |w| {
+            w.put_text(1, map);
+            if let Some(seconds) = seconds {
+                w.put(6, &(u64::from(seconds) * 1000).to_be_bytes());
+            }
+        });
+    }
+
+    fn verdict(&mut self, verdict: &Verdict) {
+        let (code, chain): (i32, _) = match verdict {
+            Verdict::Drop => (0, None),
+            Verdict::Accept => (1, None),
+            Verdict::Jump(chain) => (-3, Some(chain)),
+            Verdict::Goto(chain) => (-4, Some(chain)),
+            Verdict::Return => (-5, None),
+        };
+        self.expression("immediate", &[(1, NFT_REG_VERDICT)], |w| {
+            w.nest(2, |w| {
+                w.nest(NFTA_DATA_VERDICT, |w| {
+                    w.put_u32(1, code.cast_unsigned());
+                    chain.into_iter().for_each(|chain| w.put_text(2, chain));
+                });
+            });
+        });
+    }
+
+    fn address_words(&self) -> u32 {
+        self.family.address_len() as u32 / 4
+    }
+
+    fn numeric(&mut self, name: &str, numbers: &[(u16, u32)]) {
+        self.expression(name, numbers, |_| {});
+    }
+
+    fn expression(&mut self, name: &str, numbers: &[(u16, u32)], others: impl FnOnce(&mut Writer)) {
+        self.writer.nest(NFTA_LIST_ELEM, |w| {
+            w.put_text(NFTA_EXPR_NAME, name);
+            w.nest(NFTA_EXPR_DATA, |w| {
+                numbers.iter().for_each(|(kind, number)| w.put_u32(*kind, *number));
+                others(w);
+            });
+        });
+    }
+}
+
+fn put_data(writer: &mut Writer, kind: u16, value: &[u8]) {
+    writer.nest(kind, |w| w.put(NFTA_DATA_VALUE, value));
+}

@@ -1,0 +1,124 @@
+//! Rules, at the level of the `nft` language. Each variant's comment gives its form there, for IPv4.
+
+use std::net::IpAddr;
+
+/// Its statements run in order, until a test fails or a lookup misses.
+pub type Rule = Vec<Statement>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Source,
+    Destination,
+}
+
+/// Something to read from a packet. A list of them is a concatenation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Value {
+    /// `ip saddr`, `ip daddr`
+    Address(Side),
+    /// `ip saddr & MASK`
+    AddressAnd(Side, IpAddr),
+    /// `ip saddr | BITS`
+    AddressOr(Side, IpAddr),
+    /// `meta l4proto`
+    Protocol,
+    /// `th dport`
+    Port,
+    /// `ct original ip daddr`
+    OriginalAddress,
+    /// `ct original proto-dst`
+    OriginalPort,
+    /// `meta priority`
+    Priority,
+    /// `numgen random mod N`
+    RandomBelow(u32),
+    /// `numgen random mod 1 offset N`, since a concatenation cannot hold a literal.
+    Constant(u32),
+    /// `jhash ip daddr . th dport mod 4294967295 seed 1`. See [`Value::hash_of`].
+    DestinationHash,
+}
+
+impl Value {
+    pub(super) const HASH_SEED: u32 = 1;
+    pub(super) const HASH_MODULUS: u32 = u32::MAX;
+
+    /// What [`Value::DestinationHash`] gives for a packet to this address and port.
+    pub fn hash_of(address: IpAddr, port: u16) -> u32 {
+        let hash = super::jhash(&super::Datum::EMPTY.address(address).port(port), Self::HASH_SEED);
+        ((u64::from(hash) * u64::from(Self::HASH_MODULUS)) >> 32) as u32
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Statement {
+    /// `ip saddr NETWORK/LENGTH`, or with `!=`
+    AddressIn {
+        side: Side,
+        network: IpAddr,
+        mask: IpAddr,
+        negated: bool,
+    },
+    /// `fib saddr type local`
+    AddressIsLocal(Side),
+    /// `meta l4proto N`
+    ProtocolIs(u8),
+    /// `iifname "NAME"`, or `iifname "NAME*"`. The name has 1 to 15 bytes.
+    InterfaceIs {
+        name: String,
+        is_prefix: bool,
+    },
+    /// `ct state new`
+    ConnectionIsNew,
+    /// `ct status dnat`
+    ConnectionIsTranslated,
+    /// `meta mark & BITS != 0`
+    MarkHas(u32),
+    /// `KEY @set`, or with `!=`
+    InSet {
+        key: Vec<Value>,
+        set: String,
+        negated: bool,
+    },
+    /// `meta mark set meta mark | BITS`
+    SetMark(u32),
+    /// `meta mark set meta mark & ~BITS`
+    ClearMark(u32),
+    /// `meta priority set KEY map @map`
+    SetPriority {
+        key: Vec<Value>,
+        map: String,
+    },
+    /// `meta priority set 0`
+    ClearPriority,
+    /// `update @map { KEY timeout Ns : VALUE }`, which renews an element but never changes its value.
+    Update {
+        map: String,
+        key: Vec<Value>,
+        value: Value,
+        seconds: u32,
+    },
+    /// `delete @map { KEY : meta priority }`, for a map whose values take one word.
+    Delete {
+        map: String,
+        key: Vec<Value>,
+    },
+    /// `dnat ip to KEY map @map`, for a map whose values are an address and a port.
+    Dnat {
+        key: Vec<Value>,
+        map: String,
+    },
+    /// `masquerade fully-random`
+    Masquerade,
+    /// `reject`, with "port unreachable"
+    Reject,
+    Verdict(Verdict),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Accept,
+    Drop,
+    Return,
+    Jump(String),
+    Goto(String),
+}
