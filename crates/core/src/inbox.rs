@@ -24,6 +24,11 @@ impl Inbox {
         }
     }
 
+    /// How many Services and slices it holds or removes.
+    pub fn len(&self) -> usize {
+        self.services.len() + self.slices.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.services.is_empty() && self.slices.is_empty() && self.service_cidrs.is_empty() && self.nodes.is_empty()
     }
@@ -58,6 +63,10 @@ impl<T: Keyed> Pending<T> {
             Update::Put(object) => drop(self.later.insert(object.key().clone(), Some(object))),
             Update::Removed(key) => drop(self.later.insert(key, None)),
         }
+    }
+
+    fn len(&self) -> usize {
+        self.list.as_ref().map_or(0, Vec::len) + self.later.len()
     }
 
     fn is_empty(&self) -> bool {

@@ -1,7 +1,7 @@
 //! Service semantics, decided once, with no I/O, clock or async.
 //!
-//! A source's [`Event`]s gather in an [`Inbox`]. The [`Planner`] takes the inbox and answers with [`Changes`]: a new
-//! [`FrontendPlan`] for each frontend whose plan differs. Modes translate plans; they decide nothing.
+//! A source's [`Event`]s gather in an [`Inbox`]. The [`Planner`] takes the inbox and answers with [`Changes`]: the
+//! frontends whose [`FrontendPlan`] differs. Modes translate plans; they decide nothing.
 
 mod claims;
 mod event;
@@ -27,6 +27,6 @@ pub use objects::{
     ServicePort, ServiceType, SlicePort, TrafficPolicy,
 };
 pub use plan::{Backend, Backends, Frontend, FrontendKind, FrontendPlan, HealthCheck, PortPlan, Refusal};
-pub use planner::{Changes, FrontendChange, NoLocalEndpoints, Planner};
+pub use planner::{Changes, NoLocalEndpoints, Planner};
 pub use route::{Client, EndpointSet, Policy, Route};
 pub use settings::{DetectLocal, NodePortAddresses, Settings};

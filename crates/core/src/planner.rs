@@ -28,24 +28,16 @@ pub struct Planner {
 }
 
 /// Planning from part of the cluster would remove rules that are right.
-#[derive(PartialEq)]
 struct AwaitedLists {
     services: bool,
     slices: bool,
     node: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct FrontendChange {
-    pub frontend: Frontend,
-    pub before: Option<FrontendPlan>,
-    pub after: Option<FrontendPlan>,
-}
-
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Changes {
-    /// Sorted by frontend.
-    pub frontends: PerFamily<Vec<FrontendChange>>,
+    /// The frontends that are new, gone or planned differently, sorted.
+    pub frontends: PerFamily<Vec<Frontend>>,
     pub health_checks: Vec<(ObjectKey, Option<HealthCheck>)>,
     /// [`Planner::conflicts`] may have changed.
     pub conflicts: bool,
@@ -112,7 +104,7 @@ impl Planner {
     }
 
     fn replan(&mut self) -> Changes {
-        let mut changes = Changes::default();
+        let (mut changes, mut touched) = (Changes::default(), PerFamily::<Vec<_>>::default());
         self.store.drain_changed(|key, group| {
             let plan = (group.service.as_ref())
                 .map(|service| plan_service(service, &group.slices, &self.settings, &self.node))
@@ -130,7 +122,7 @@ impl Planner {
                 let claims = &mut self.claims[family];
                 let before = claims.holders.get(frontend).cloned();
                 changes.conflicts |= if is_new { before.is_some() } else { claims.is_contested(*frontend) };
-                changes.frontends[family].push(FrontendChange { frontend: *frontend, before, after: None });
+                touched[family].push((*frontend, before));
                 if is_new {
                     claims.add(*frontend, claim.clone())
                 } else {
@@ -140,14 +132,12 @@ impl Planner {
             }
         });
         for family in Family::BOTH {
-            let touched = &mut changes.frontends[family];
+            let (touched, plans) = (&mut touched[family], &self.claims[family].holders);
             // The sort is stable, so the entry that stays is the one with the plan from before this call.
-            touched.sort_by_key(|change| change.frontend);
-            touched.dedup_by_key(|change| change.frontend);
-            touched.retain_mut(|change| {
-                change.after = self.claims[family].holders.get(&change.frontend).cloned();
-                change.after != change.before
-            });
+            touched.sort_by_key(|(frontend, _)| *frontend);
+            touched.dedup_by_key(|(frontend, _)| *frontend);
+            let changed = touched.iter().filter(|(frontend, before)| plans.get(frontend) != before.as_ref());
+            changes.frontends[family] = changed.map(|(frontend, _)| *frontend).collect();
         }
         changes
     }

@@ -1,1 +1,94 @@
-//! Puts the core's plans into the kernel.
+//! Puts the core's plans into the kernel. Modes translate; they never decide semantics.
+
+mod backoff;
+pub mod conntrack;
+mod error;
+pub mod nftables;
+
+use std::time::{Duration, Instant};
+
+use fairlead_core::{Family, Frontend, Planner};
+
+pub use error::Error;
+
+/// One proxy mode. Creating it probes the kernel and writes nothing; dropping it leaves the rules in place.
+pub trait Dataplane: Send {
+    /// Whether an earlier run, of this proxy or another, has left rules of this mode.
+    fn holds_rules(&mut self) -> Result<bool, Error>;
+
+    /// Brings the kernel into line with the planner. `changed` names the frontends whose plans differ from those at
+    /// the last call. The first call takes over whatever is there. A fault that may pass is retried by a later call,
+    /// and only one that cannot is an error.
+    fn sync(&mut self, planner: &Planner, family: Family, changed: &[Frontend]) -> Result<Outcome, Error>;
+
+    /// When `sync` must be called again even if nothing has changed.
+    fn next_sync(&self) -> Option<Instant>;
+
+    /// What the kernel does not hold as planned, although everything else went ahead.
+    fn skipped(&self) -> Vec<String>;
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Outcome {
+    pub written: Written,
+    /// Why the kernel may differ from the plan.
+    pub problem: Option<String>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Written {
+    /// Changes are still waiting.
+    Behind,
+    /// These frontends, which may be none.
+    Frontends(Vec<Frontend>),
+    /// All rules, anew. `former` has the UDP frontends that an earlier run was serving.
+    Everything { former: Vec<Frontend> },
+}
+
+/// What a mode tells the process. Calls come from any thread, and must be quick.
+pub trait Observer: Send + Sync {
+    /// [`Dataplane::next_sync`] has moved closer.
+    fn wake(&self);
+    /// A long sync is getting on.
+    fn progress(&self);
+    fn incident(&self, family: Family, incident: Incident);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Incident {
+    Committed(Duration),
+    /// The kernel refused a transaction.
+    Refused,
+    CleanUpFailed,
+    Repaired(Damage),
+    /// A repair is put off, since there have been too many.
+    RepairDelayed,
+}
+
+/// Why the rules could no longer be trusted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Damage {
+    OtherWriter,
+    LostNotifications,
+    FailedWrite,
+}
+
+impl Damage {
+    pub const ALL: [Damage; 3] = [Self::OtherWriter, Self::LostNotifications, Self::FailedWrite];
+
+    /// A metric's label value.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::OtherWriter => "other_writer",
+            Self::LostNotifications => "lost_notifications",
+            Self::FailedWrite => "failed_write",
+        }
+    }
+}
+
+fn kernel_family(family: Family) -> fairlead_netlink::Family {
+    match family {
+        Family::V4 => fairlead_netlink::Family::Ipv4,
+        Family::V6 => fairlead_netlink::Family::Ipv6,
+    }
+}

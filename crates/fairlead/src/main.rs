@@ -1,8 +1,5 @@
 //! fairlead, a drop-in replacement for kube-proxy.
 
-// Until the sync loop calls them.
-#![allow(dead_code, unused_imports)]
-
 mod config_watch;
 mod exit;
 mod health;
@@ -13,8 +10,6 @@ mod logging;
 mod metrics;
 mod proxy;
 mod readiness;
-// PLACEHOLDER: remove this attribute and that file when sync.rs lands.
-#[path = "pending_sync.rs"]
 mod sync;
 
 use std::io::{self, Write};

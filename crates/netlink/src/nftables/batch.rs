@@ -57,6 +57,10 @@ impl Batch {
         Self { table, writer }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.writer.count() == 1
+    }
+
     /// In bytes.
     pub fn size(&self) -> usize {
         self.writer.bytes().len()
@@ -167,7 +171,7 @@ impl Batch {
     }
 
     pub(super) fn finish(mut self) -> Option<Writer> {
-        if self.writer.count() == 1 {
+        if self.is_empty() {
             return None;
         }
         self.writer.acknowledge_last();

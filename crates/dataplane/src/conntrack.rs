@@ -1,0 +1,65 @@
+//! Deletes the conntrack entries that would keep a client from its Service: a UDP flow bound to a backend that has
+//! gone, and a TCP handshake stuck the same way. It runs on a thread of its own, after the rules are committed.
+
+mod sweep;
+mod view;
+
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use fairlead_core::{Family, Frontend, Planner};
+use parking_lot::{Condvar, Mutex};
+
+use self::sweep::Sweeps;
+use self::view::View;
+use crate::{Error, Written};
+
+/// What the sweeper tells the process, from its own thread.
+pub trait SweepObserver: Send {
+    /// It is at work, or with `false`, about to wait for as long as it takes.
+    fn busy(&self, busy: bool);
+    fn swept(&self, family: Family, took: Duration, deleted: usize);
+    /// A sweep waits so long to keep within its share of a core.
+    fn delayed(&self, by: Duration);
+    fn failed(&self);
+}
+
+#[derive(Default)]
+struct Shared {
+    view: Mutex<View>,
+    work_arrived: Condvar,
+}
+
+pub struct Sweeper(Arc<Shared>);
+
+impl Sweeper {
+    /// Works on the network namespace of the calling thread.
+    pub fn start(observer: impl SweepObserver + 'static) -> Result<Self, Error> {
+        let shared = Arc::<Shared>::default();
+        let sweeps = Sweeps::new(shared.clone(), Box::new(observer)).map_err(Error::diagnose)?;
+        thread::Builder::new().name("conntrack".into()).spawn(|| sweeps.run()).map_err(Error::Thread)?;
+        Ok(Self(shared))
+    }
+
+    /// Learns what a sync has put into the kernel. This never waits for a sweep.
+    pub fn follow(&self, planner: &Planner, family: Family, written: &Written) {
+        let plans = planner.frontends(family);
+        let serving = |frontend: &Frontend| plans.get(frontend).map(|plan| &plan.port.serving);
+        let mut view = self.0.view.lock();
+        let due_before = view.next_due();
+        match written {
+            Written::Behind => {}
+            Written::Frontends(frontends) => frontends.iter().for_each(|it| view.update(family, *it, serving(it))),
+            Written::Everything { former } => {
+                // Flows may have gone astray while the rules were unknown, so every frontend is suspect.
+                let known = Vec::from_iter(view.frontends(family));
+                let all = known.iter().chain(former).filter(|it| !plans.contains_key(it)).chain(plans.keys());
+                all.for_each(|it| view.suspect(family, *it, serving(it)));
+            }
+        }
+        if view.next_due() != due_before {
+            self.0.work_arrived.notify_one();
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! What the kernel's rules say of each frontend, and which frontends may have stale flows.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use fairlead_core::{Backend, Backends, Family, Frontend, PerFamily, Protocol};
+use fairlead_netlink::conntrack::Flow;
+
+/// One dump of the table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pass {
+    pub family: Family,
+    pub protocol: Protocol,
+}
+
+/// A pass waits for packets that met the old rules to get their entries, and for more changes to share the dump.
+fn delay(protocol: Protocol) -> Option<Duration> {
+    match protocol {
+        Protocol::Udp => Some(Duration::from_millis(20)),
+        Protocol::Tcp => Some(Duration::from_secs(1)),
+        Protocol::Sctp => None,
+    }
+}
+
+/// Counts the passes that have begun.
+pub type Round = u64;
+
+struct Known {
+    /// `None` for a frontend that is gone, which is kept until its flows are.
+    serving: Option<Backends>,
+    /// Passes up to this one may have missed its stale flows. 0 when it has none.
+    suspect_after: Round,
+}
+
+pub struct View {
+    known: PerFamily<HashMap<Frontend, Known>>,
+    due: Vec<(Instant, Pass)>,
+    round: Round,
+}
+
+impl Default for View {
+    fn default() -> Self {
+        Self { known: PerFamily::default(), due: Vec::new(), round: 1 }
+    }
+}
+
+impl View {
+    pub fn frontends(&self, family: Family) -> impl Iterator<Item = Frontend> {
+        self.known[family].keys().copied()
+    }
+
+    /// A frontend that only gains backends, and had some, can have no stale flow.
+    pub fn update(&mut self, family: Family, frontend: Frontend, serving: Option<&Backends>) {
+        let known = self.known[family].get_mut(&frontend).and_then(|known| known.serving.as_mut());
+        match (known, serving) {
+            (Some(before), Some(after)) if !before.is_empty() && is_subset(before, after) => *before = after.clone(),
+            _ => self.suspect(family, frontend, serving),
+        }
+    }
+
+    pub fn suspect(&mut self, family: Family, frontend: Frontend, serving: Option<&Backends>) {
+        if delay(frontend.protocol).is_some() {
+            self.known[family].insert(frontend, Known { serving: serving.cloned(), suspect_after: self.round });
+            self.schedule(Pass { family, protocol: frontend.protocol }, Duration::ZERO);
+        }
+    }
+
+    pub fn schedule(&mut self, pass: Pass, extra_delay: Duration) {
+        if self.due.iter().all(|(_, due)| *due != pass) {
+            self.due.push((Instant::now() + delay(pass.protocol).unwrap_or_default() + extra_delay, pass));
+        }
+    }
+
+    pub fn next_due(&self) -> Option<(Instant, Pass)> {
+        self.due.iter().copied().min_by_key(|(time, _)| *time)
+    }
+
+    pub fn begin(&mut self, pass: Pass) -> Round {
+        self.due.retain(|(_, due)| *due != pass);
+        self.round += 1;
+        self.round
+    }
+
+    /// Clears the frontends that were suspect when the pass began, unless they have changed again.
+    pub fn finish(&mut self, pass: Pass, round: Round) {
+        self.known[pass.family].retain(|frontend, known| {
+            let is_cleared = frontend.protocol == pass.protocol && known.suspect_after < round;
+            if is_cleared {
+                known.suspect_after = 0;
+            }
+            !is_cleared || known.serving.is_some()
+        });
+    }
+
+    pub fn is_stale(&self, pass: Pass, flow: &Flow) -> bool {
+        let by = |address| {
+            self.known[pass.family].get(&Frontend { address, protocol: pass.protocol, port: flow.destination.port() })
+        };
+        let is_translated = flow.translated != flow.destination;
+        let (by_address, by_port) = (by(Some(flow.destination.ip())), by(None));
+        let candidates = || by_address.into_iter().chain(by_port);
+        let backend = Backend { address: flow.translated.ip(), port: flow.translated.port() };
+        // An address that is no longer a frontend leaves its flows to the NodePort, if there is one.
+        let serving = candidates().find_map(|known| known.serving.as_ref());
+        candidates().any(|known| known.suspect_after > 0)
+            && serving.map_or(is_translated, |serving| serving.binary_search(&backend).is_err())
+    }
+}
+
+/// For sorted lists.
+fn is_subset(few: &[Backend], many: &[Backend]) -> bool {
+    let mut many = many.iter();
+    few.iter().all(|backend| many.any(|other| other == backend))
+}

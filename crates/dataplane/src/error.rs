@@ -1,0 +1,33 @@
+use fairlead_netlink::Errno;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "{0}. fairlead needs CAP_NET_ADMIN in its network namespace: run it as root, or add NET_ADMIN to the \
+         container's securityContext.capabilities"
+    )]
+    Unprivileged(fairlead_netlink::Error),
+    #[error(
+        "{0}. The kernel lacks a feature of nftables: fairlead needs Linux 5.13 or later with the modules nf_tables, \
+         nf_conntrack, nf_conntrack_netlink, nft_chain_nat, nft_ct, nft_fib_ipv4, nft_hash, nft_masq, nft_nat, \
+         nft_numgen and nft_reject_ipv4, and for IPv6 nft_fib_ipv6 and nft_reject_ipv6. Load them with modprobe -a"
+    )]
+    Unsupported(fairlead_netlink::Error),
+    #[error(transparent)]
+    Kernel(#[from] fairlead_netlink::Error),
+    #[error("cannot start a thread: {0}")]
+    Thread(std::io::Error),
+}
+
+impl Error {
+    /// For a request that fails only where the process or the kernel is not fit to run the proxy.
+    pub(crate) fn diagnose(error: fairlead_netlink::Error) -> Self {
+        match error.errno() {
+            Some(Errno::PERM | Errno::ACCESS) => Self::Unprivileged(error),
+            Some(Errno::PROTONOSUPPORT | Errno::AFNOSUPPORT | Errno::OPNOTSUPP | Errno::NOENT | Errno::INVAL) => {
+                Self::Unsupported(error)
+            }
+            _ => Self::Kernel(error),
+        }
+    }
+}

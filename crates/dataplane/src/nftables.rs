@@ -1,0 +1,79 @@
+//! The nftables mode: a fixed ruleset, with every Service in set elements. `docs/architecture.md` has the layout.
+
+mod debris;
+mod elements;
+mod keeper;
+mod kernel;
+mod layout;
+mod names;
+mod ruleset;
+mod slots;
+mod takeover;
+mod watchman;
+mod writer;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use fairlead_core::{Family, Frontend, PerFamily, Planner};
+use fairlead_netlink::nftables::{Batch, Nftables};
+
+use self::keeper::Keeper;
+use self::kernel::{Kernel, table};
+use self::watchman::Watchman;
+use crate::{Dataplane, Error, Observer, Outcome};
+
+pub struct NftablesMode {
+    socket: Nftables,
+    observer: Arc<dyn Observer>,
+    watchman: Watchman,
+    keepers: PerFamily<Keeper>,
+}
+
+impl NftablesMode {
+    /// Works on the network namespace of the calling thread.
+    pub fn open(masquerade_bit: u8, observer: Arc<dyn Observer>) -> Result<Self, Error> {
+        let socket = connect()?;
+        let watchman = Watchman::start(socket.monitor(names::TABLE).map_err(Error::diagnose)?, observer.clone())?;
+        Ok(Self { socket, observer, watchman, keepers: PerFamily::from_fn(|_| Keeper::new(1 << masquerade_bit)) })
+    }
+}
+
+impl Dataplane for NftablesMode {
+    fn holds_rules(&mut self) -> Result<bool, Error> {
+        Ok(self.socket.has_table(table(Family::V4))? || self.socket.has_table(table(Family::V6))?)
+    }
+
+    fn sync(&mut self, planner: &Planner, family: Family, changed: &[Frontend]) -> Result<Outcome, Error> {
+        let keeper = &mut self.keepers[family];
+        self.watchman.take(family).into_iter().for_each(|sighting| keeper.notice(sighting));
+        keeper.sync(&mut Kernel { socket: &mut self.socket, family, observer: &*self.observer }, planner, changed)
+    }
+
+    fn next_sync(&self) -> Option<Instant> {
+        Family::BOTH.into_iter().filter_map(|family| self.keepers[family].next_sync()).min()
+    }
+
+    fn skipped(&self) -> Vec<String> {
+        Family::BOTH.into_iter().flat_map(|family| self.keepers[family].skipped()).collect()
+    }
+}
+
+/// Removes the mode's tables, whichever proxy wrote them.
+pub fn clean_up() -> Result<(), Error> {
+    let mut socket = connect()?;
+    for table in Family::BOTH.map(table) {
+        if socket.has_table(table)? {
+            let mut batch = Batch::new(table);
+            batch.delete_table();
+            socket.commit(batch)?;
+        }
+    }
+    Ok(())
+}
+
+fn connect() -> Result<Nftables, Error> {
+    let mut socket = Nftables::open().map_err(Error::diagnose)?;
+    socket.generation().map_err(Error::diagnose)?;
+    Ok(socket)
+}

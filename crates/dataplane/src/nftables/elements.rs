@@ -1,0 +1,185 @@
+//! The set elements that stand for one frontend, and the edits that lead from one plan to the next.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use fairlead_core::{
+    Backend, Backends, Client, EndpointSet, Frontend, FrontendKind, FrontendPlan, Policy, PortPlan, Protocol, Refusal,
+    TrafficPolicy,
+};
+use fairlead_netlink::address_from;
+use fairlead_netlink::nftables::{Datum, Value, jhash};
+
+use super::layout::{MOST_BACKENDS, lane_of, size_class};
+use super::names::{Door, Lane, Set, Track};
+use super::slots::reassign;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Edit {
+    pub set: Set,
+    pub key: Datum,
+    /// `None` for a key that is absent. A plain set's value is empty.
+    pub before: Option<Datum>,
+    pub after: Option<Datum>,
+}
+
+impl Edit {
+    pub fn inverse(self) -> Self {
+        Self { before: self.after, after: self.before, ..self }
+    }
+}
+
+/// An element that several frontends may need.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Shared {
+    ClusterIp(IpAddr),
+    Timeout { group: u32, seconds: u32 },
+}
+
+impl Shared {
+    pub fn needed_by(frontend: Frontend, plan: &FrontendPlan) -> impl Iterator<Item = Self> {
+        let timeouts = timeout(&plan.port)
+            .into_iter()
+            .flat_map(|seconds| groups(plan).map(move |(_, group)| Self::Timeout { group, seconds }));
+        timeouts.chain(frontend.address.filter(|_| plan.kind == FrontendKind::ClusterIp).map(Self::ClusterIp))
+    }
+
+    /// The kernel takes this as done if the element is there already.
+    pub fn addition(self) -> Edit {
+        let (set, key) = match self {
+            Self::ClusterIp(address) => (Set::ClusterIps, Datum::EMPTY.address(address)),
+            Self::Timeout { group, seconds } => (Set::Timeouts, Datum::EMPTY.number(group).number(seconds)),
+        };
+        Edit { set, key, before: None, after: Some(Datum::EMPTY) }
+    }
+}
+
+/// A frontend as the kernel holds it.
+#[derive(Clone, Debug)]
+pub struct Programmed {
+    pub plan: FrontendPlan,
+    /// For each lane, the backends in the order of their slots.
+    slots: [Backends; 2],
+}
+
+impl Programmed {
+    pub fn new(plan: &FrontendPlan, before: Option<&Self>) -> Self {
+        let slots = Lane::BOTH.map(|lane| match before {
+            Some(before) => reassign(before.slots(lane), &listed(&before.plan, lane), &listed(plan, lane)),
+            None => listed(plan, lane),
+        });
+        Self { plan: plan.clone(), slots }
+    }
+
+    fn slots(&self, lane: Lane) -> &Backends {
+        &self.slots[lane as usize]
+    }
+
+    /// All but the slots and the shared elements.
+    fn elements(&self, frontend: Frontend) -> BTreeMap<(Set, Datum), Datum> {
+        let (plan, door, key) = (&self.plan, Door::of(frontend), Door::datum(frontend));
+        let mut elements = BTreeMap::new();
+        let mut add = |set, key| elements.insert((set, key), Datum::EMPTY);
+        if frontend.protocol == Protocol::Udp {
+            let address = frontend.address.unwrap_or(plan.port.family.unspecified());
+            add(Set::Udp, Datum::EMPTY.address(address).port(frontend.port));
+        }
+        if let Some(ranges) = plan.source_ranges() {
+            add(Set::Filtered, key);
+            for range in ranges {
+                add(Set::Ranges, key.address(range.network()).address(range.broadcast()));
+            }
+        }
+        match plan.refusal() {
+            Some(Refusal::Reject) => add(Set::Rejected(door), key),
+            Some(Refusal::Drop) => add(Set::Dropped(door), key),
+            None => None,
+        };
+        if let Policy::External(policy) = plan.policy() {
+            add(Set::External(door), key);
+            if policy == TrafficPolicy::Local {
+                add(Set::Local(door), key);
+            }
+        }
+        for lane in Lane::BOTH.into_iter().filter(|lane| !self.slots(*lane).is_empty()) {
+            add(Set::Sizes(Track(door, lane)), key.number(size_class(self.slots(lane).len())));
+        }
+        for (lane, group) in groups(plan) {
+            elements.insert((Set::Groups(Track(door, lane)), key), Datum::EMPTY.number(group));
+            // Of two backends with one hash, the same one wins whatever the order of the slots.
+            for backend in listed(plan, lane).iter() {
+                let hash = Value::hash_of(backend.address, backend.port);
+                elements.insert((Set::Hashes(Track(door, lane)), key.number(hash)), backend_datum(backend));
+            }
+        }
+        elements
+    }
+}
+
+/// In an order that is safe to stop at any point, for a frontend that needs more than one transaction.
+pub fn edits(frontend: Frontend, before: Option<&Programmed>, after: Option<&Programmed>) -> Vec<Edit> {
+    let elements = |side: Option<&Programmed>| side.map(|side| side.elements(frontend)).unwrap_or_default();
+    let (mut old, mut edits) = (elements(before), Vec::new());
+    for ((set, key), value) in elements(after) {
+        let before = old.remove(&(set, key));
+        if before != Some(value) {
+            edits.push(Edit { set, key, before, after: Some(value) });
+        }
+    }
+    edits.extend(old.into_iter().map(|((set, key), value)| Edit { set, key, before: Some(value), after: None }));
+
+    let (door, key) = (Door::of(frontend), Door::datum(frontend));
+    for lane in Lane::BOTH {
+        let [old, new] = [before, after].map(|side| side.map_or(&[][..], |side| side.slots(lane)));
+        edits.extend((0..old.len().max(new.len())).filter(|&slot| old.get(slot) != new.get(slot)).map(|slot| Edit {
+            set: Set::Slots(Track(door, lane)),
+            key: key.number(slot as u32),
+            before: old.get(slot).map(backend_datum),
+            after: new.get(slot).map(backend_datum),
+        }));
+    }
+
+    edits.sort_by_key(|edit| (edit.after.is_none(), edit.set));
+    let additions = edits.partition_point(|edit| edit.after.is_some());
+    edits[additions..].reverse();
+    edits
+}
+
+/// Reads an element of [`Set::Udp`].
+pub fn udp_frontend(key: &[u8]) -> Option<Frontend> {
+    let (address, &[high, low, _, _]) = key.split_last_chunk()?;
+    let address = Some(address_from(address)?).filter(|address| !address.is_unspecified());
+    Some(Frontend { address, protocol: Protocol::Udp, port: u16::from_be_bytes([high, low]) })
+}
+
+fn backend_datum(backend: &Backend) -> Datum {
+    Datum::EMPTY.address(backend.address).port(backend.port)
+}
+
+/// The backends of a lane, sorted. There are none if no client takes it.
+fn listed(plan: &FrontendPlan, lane: Lane) -> Backends {
+    let client = [Client::Node, Client::Other].into_iter().find(|client| lane_of(plan.policy(), *client) == lane);
+    match client.map(|client| plan.backends(client)) {
+        Some(backends) if backends.len() > MOST_BACKENDS => backends[..MOST_BACKENDS].into(),
+        backends => backends.cloned().unwrap_or_default(),
+    }
+}
+
+/// The affinity group of each lane. A frontend has both if its port uses both sets, even with one lane unused, so
+/// that it can tell the port's other frontends where a client went.
+fn groups(plan: &FrontendPlan) -> impl Iterator<Item = (Lane, u32)> {
+    let (port, main) = (&plan.port, plan.policy().set_for(Client::Node));
+    let alternate = port.has_local_policy().then_some((Lane::Alternate, main.other()));
+    let lanes = [(Lane::Main, main)].into_iter().chain(alternate).filter(|_| port.affinity.is_some());
+    lanes.map(move |(lane, set)| {
+        let seed = u32::from(set == EndpointSet::Local);
+        (lane, jhash(format!("{port}/{}", port.protocol).as_bytes(), seed))
+    })
+}
+
+/// Each distinct timeout needs a rule. Rounding up to three significant digits bounds their number.
+pub fn timeout(port: &PortPlan) -> Option<u32> {
+    let seconds = port.affinity?;
+    let step = 10u32.pow(seconds.ilog10().saturating_sub(2));
+    Some(seconds.get().div_ceil(step).saturating_mul(step))
+}

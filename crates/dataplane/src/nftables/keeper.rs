@@ -1,0 +1,215 @@
+//! Keeps one family's table as planned: decides between a small update, a takeover, and waiting.
+
+use std::mem;
+use std::time::{Duration, Instant};
+
+use fairlead_core::{Frontend, Planner};
+use tracing::{error, info, warn};
+
+use super::debris::Debris;
+use super::kernel::Kernel;
+use super::layout::{Layout, MOST_BACKENDS};
+use super::names::Generation;
+use super::ruleset::Ruleset;
+use super::takeover::Inventory;
+use super::watchman::Sighting;
+use crate::backoff::{Allowance, Backoff};
+use crate::{Damage, Error, Incident, Outcome, Written};
+
+/// Ten repairs in a row begin at once. After that they come one interval apart, so that two proxies on one node do not
+/// spend it on a fight.
+const REPAIR_INTERVAL: Duration = Duration::from_secs(10);
+const REPAIR_RESERVE: Duration = REPAIR_INTERVAL.saturating_mul(9);
+
+/// So many takeovers must fail before one may go ahead without some frontends, whose old rules may be working, or
+/// before the kernel is held to lack a feature, since another writer can cause the same errors.
+const PATIENT_TRIES: u32 = 3;
+
+pub struct Keeper {
+    masquerade_mark: u32,
+    /// `None` when what the kernel holds is unknown.
+    ruleset: Option<Ruleset>,
+    has_served: bool,
+    /// The kernel's generation when the last takeover began. No earlier commit can have touched what it built.
+    built_after: u32,
+    /// Why a takeover is owed, in kind and in words.
+    damage: Option<(Damage, String)>,
+    repairs: Allowance,
+    is_holding_back: bool,
+    takeover_retry: Backoff,
+    takeover_error: Option<String>,
+    refusal_retry: Backoff,
+    debris: Option<Debris>,
+    former: Vec<Frontend>,
+}
+
+impl Keeper {
+    pub fn new(masquerade_mark: u32) -> Self {
+        Self {
+            masquerade_mark,
+            ruleset: None,
+            has_served: false,
+            built_after: 0,
+            damage: None,
+            repairs: Allowance::new(REPAIR_RESERVE),
+            is_holding_back: false,
+            takeover_retry: Backoff::default(),
+            takeover_error: None,
+            refusal_retry: Backoff::default(),
+            debris: None,
+            former: Vec::new(),
+        }
+    }
+
+    pub fn notice(&mut self, sighting: Sighting) {
+        let damage = match sighting {
+            Sighting::Commit { generation, .. } if generation.wrapping_sub(self.built_after).cast_signed() <= 0 => {
+                return;
+            }
+            Sighting::Commit { writer, .. } => (Damage::OtherWriter, format!("{writer} changed the table")),
+            Sighting::Overrun => (Damage::LostNotifications, "notifications from the kernel were lost".to_owned()),
+        };
+        self.damage = self.has_served.then_some(damage);
+    }
+
+    pub fn sync(&mut self, kernel: &mut Kernel<'_>, planner: &Planner, changed: &[Frontend]) -> Result<Outcome, Error> {
+        let mut written = Written::Behind;
+        if !self.may_take_over() {
+            written = self.update(kernel, planner, changed);
+        }
+        if self.may_take_over() {
+            written = match self.take_over(kernel, planner) {
+                Ok(()) => Written::Everything { former: mem::take(&mut self.former) },
+                Err(error) => {
+                    self.takeover_failed(kernel, error)?;
+                    self.update(kernel, planner, changed)
+                }
+            };
+        }
+        match &self.damage {
+            Some((_, cause)) if !self.repairs.wait().is_zero() && !mem::replace(&mut self.is_holding_back, true) => {
+                kernel.report(Incident::RepairDelayed);
+                warn!(
+                    ipFamily = %kernel.family, cause = %cause, interval = ?REPAIR_INTERVAL,
+                    "The rules keep being changed, so repairs now back off; is another proxy running on this node?"
+                );
+            }
+            // While there is damage, what looks like debris may be another proxy's working rules.
+            None => {
+                self.debris.take_if(|debris| debris.due() <= Instant::now() && debris.sweep(kernel));
+            }
+            Some(_) => {}
+        }
+        let problem = self.takeover_error.clone().or_else(|| Some(self.damage.as_ref()?.1.clone()));
+        Ok(Outcome { written, problem })
+    }
+
+    pub fn next_sync(&self) -> Option<Instant> {
+        if self.damage.is_some() || self.takeover_error.is_some() {
+            return self.takeover_retry.due().max(Some(Instant::now() + self.repairs.wait()));
+        }
+        self.debris.iter().map(Debris::due).chain(self.refusal_retry.due()).min()
+    }
+
+    pub fn skipped(&self) -> impl Iterator<Item = String> {
+        self.ruleset.iter().flat_map(|ruleset| {
+            let refused = (ruleset.refused.iter())
+                .map(|(frontend, (port, error))| format!("Service {port} is not up to date at {frontend}: {error}"));
+            refused.chain(ruleset.oversized.iter().map(|(frontend, port)| {
+                format!("Service {port} uses only {MOST_BACKENDS} of its endpoints at {frontend}")
+            }))
+        })
+    }
+
+    fn may_take_over(&self) -> bool {
+        let is_owed = self.ruleset.is_none() || self.damage.is_some();
+        is_owed && !self.takeover_retry.is_waiting() && self.repairs.wait().is_zero()
+    }
+
+    fn update(&mut self, kernel: &mut Kernel<'_>, planner: &Planner, changed: &[Frontend]) -> Written {
+        let Some(ruleset) = &mut self.ruleset else { return Written::Behind };
+        let is_retry = !ruleset.refused.is_empty() && !self.refusal_retry.is_waiting();
+        let retried = ruleset.refused.keys().filter(|frontend| is_retry && !changed.contains(frontend));
+        let frontends = Vec::from_iter(changed.iter().chain(retried).copied());
+        match ruleset.update(kernel, planner, &frontends) {
+            Ok(written) => {
+                self.schedule_refused();
+                Written::Frontends(written)
+            }
+            Err(error) => {
+                self.ruleset = None;
+                self.damage.get_or_insert((Damage::FailedWrite, error.to_string()));
+                Written::Behind
+            }
+        }
+    }
+
+    fn schedule_refused(&mut self) {
+        if self.ruleset.as_ref().is_none_or(|ruleset| ruleset.refused.is_empty()) {
+            self.refusal_retry = Backoff::default();
+        } else if !self.refusal_retry.is_waiting() {
+            self.refusal_retry.failed();
+        }
+    }
+
+    fn take_over(&mut self, kernel: &mut Kernel<'_>, planner: &Planner) -> Result<(), fairlead_netlink::Error> {
+        let began_after = kernel.socket.generation()?;
+        let before = Inventory::read(kernel)?;
+        if !self.has_served && self.former.is_empty() {
+            self.former = before.udp_frontends(kernel)?;
+        }
+        let layout = Layout {
+            family: kernel.family,
+            generation: Generation::new(began_after),
+            masquerade_mark: self.masquerade_mark,
+            host: planner.host(kernel.family).clone(),
+            timeouts: Default::default(),
+        };
+        let ruleset = before.build(kernel, planner, layout)?;
+        if let Some((_, error)) = ruleset.refused.values().next() {
+            let is_minority = 2 * ruleset.refused.len() <= planner.frontends(kernel.family).len();
+            if self.takeover_retry.failures() < PATIENT_TRIES || !is_minority {
+                return Err(error.clone());
+            }
+        }
+        // If the answer to the switch is lost, the old generation may no longer be the one that serves.
+        self.ruleset = None;
+        before.switch_to(kernel, &ruleset.layout)?;
+
+        self.debris = Debris::after(&before, ruleset.layout.generation);
+        (self.ruleset, self.has_served, self.built_after) = (Some(ruleset), true, began_after);
+        self.takeover_retry = Backoff::default();
+        self.schedule_refused();
+        if self.takeover_error.take().is_some() {
+            info!(ipFamily = %kernel.family, "The kernel accepts the rules again");
+        }
+        if let Some((damage, cause)) = self.damage.take() {
+            self.repaired(kernel, damage, &cause);
+        }
+        Ok(())
+    }
+
+    fn repaired(&mut self, kernel: &Kernel<'_>, damage: Damage, cause: &str) {
+        kernel.report(Incident::Repaired(damage));
+        self.repairs.spend(REPAIR_INTERVAL);
+        // In a fight the allowance is always spent, and one warning has said it all.
+        self.is_holding_back &= !self.repairs.wait().is_zero();
+        if !self.is_holding_back {
+            warn!(ipFamily = %kernel.family, cause, "Repaired the rules");
+        }
+    }
+
+    fn takeover_failed(&mut self, kernel: &Kernel<'_>, error: fairlead_netlink::Error) -> Result<(), Error> {
+        self.takeover_retry.failed();
+        let error = if self.has_served { Error::Kernel(error) } else { Error::diagnose(error) };
+        if matches!(error, Error::Kernel(_)) {
+            if self.takeover_error.is_none() {
+                error!(ipFamily = %kernel.family, err = %error, "Cannot write the rules; the old ones stay, and this is retried");
+            }
+        } else if self.takeover_retry.failures() >= PATIENT_TRIES {
+            return Err(error);
+        }
+        self.takeover_error = Some(error.to_string());
+        Ok(())
+    }
+}

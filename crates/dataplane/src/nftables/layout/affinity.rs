@@ -1,0 +1,82 @@
+//! ClientIP affinity, with no chain or set for any one Service.
+//!
+//! `CLIENTS` maps a client and a group to the hash of a backend. A hash counts only if the frontend still lists it,
+//! so a backend that leaves needs no purge. One lookup must feed the next, and `nft` can list that only if the value
+//! passes through the packet: it rides in `meta priority`, which is 0 afterwards. Only the first packet of a
+//! connection to a Service with affinity is touched.
+
+use fairlead_core::Protocol;
+use fairlead_netlink::nftables::{Rule, Side, Statement, Value};
+
+use super::{Chain, Layout, RETURN};
+use crate::nftables::names::{CLIENTS, Door, Lane, Set, Track};
+
+impl Layout {
+    /// Sends a known client to its backend, and lets any other go on.
+    pub(super) fn recall(&self, track: Track) -> Rule {
+        vec![self.load_group(track.0.key(&[]), track), self.jump(format_args!("{track}-recall"))]
+    }
+
+    pub(super) fn recall_chains(&self) -> Vec<Chain> {
+        let chain = |track: Track| {
+            let frontend = || track.0.key(&[]);
+            let follow = [
+                Statement::SetPriority { key: client_key(), map: CLIENTS.to_owned() },
+                Statement::Dnat { key: track.0.key(&[Value::Priority]), map: self.generation.name(Set::Hashes(track)) },
+            ];
+            // An update never changes a value, so a stale one has to go.
+            let forget = Statement::Delete { map: CLIENTS.to_owned(), key: client_key() };
+            let rules = [
+                follow.to_vec(),
+                vec![self.load_group(frontend(), track), forget],
+                // The backend that the client has through the port's other set of endpoints may be in this one too.
+                [self.load_group(frontend(), track.twin())].into_iter().chain(follow).collect(),
+                vec![Statement::ClearPriority],
+            ];
+            self.chain(format_args!("{track}-recall"), rules)
+        };
+        Track::all().map(chain).collect()
+    }
+
+    /// These run after translation, when the packet's destination is its backend. They are filter chains, since
+    /// another table's source NAT would keep a packet from reaching ours.
+    pub(super) fn remember_chains(&self) -> Vec<Chain> {
+        let if_grouped = |track: Track, next: Statement| {
+            // `nft` knows the type of the original port only once the protocol is known.
+            Protocol::ALL.map(|protocol| {
+                let group = self.load_group(track.0.original_key(), track);
+                vec![Statement::ProtocolIs(protocol.number()), group, next.clone()]
+            })
+        };
+        let by_door =
+            Door::BOTH.map(|door| if_grouped(Track(door, Lane::Main), self.goto(format_args!("{door}-remember"))));
+        let stamps = self.timeouts.iter().map(|&seconds| {
+            let stamp = Statement::Update {
+                map: CLIENTS.to_owned(),
+                key: client_key(),
+                value: Value::DestinationHash,
+                seconds,
+            };
+            vec![self.has(vec![Value::Priority, Value::Constant(seconds)], Set::Timeouts), stamp, RETURN]
+        });
+        let mut chains = vec![
+            self.chain("remember", by_door.into_iter().flatten().filter(|_| !self.timeouts.is_empty())),
+            self.chain("stamp", stamps),
+        ];
+        chains.extend(Door::BOTH.map(|door| {
+            let mut rules = vec![vec![self.jump("stamp")]];
+            rules.extend(if_grouped(Track(door, Lane::Alternate), self.jump("stamp")));
+            rules.push(vec![Statement::ClearPriority]);
+            self.chain(format_args!("{door}-remember"), rules)
+        }));
+        chains
+    }
+
+    fn load_group(&self, frontend: Vec<Value>, track: Track) -> Statement {
+        Statement::SetPriority { key: frontend, map: self.generation.name(Set::Groups(track)) }
+    }
+}
+
+fn client_key() -> Vec<Value> {
+    vec![Value::Address(Side::Source), Value::Priority]
+}

@@ -1,0 +1,50 @@
+//! Picks one of a frontend's N backends, for any N, with a fixed number of rules.
+//!
+//! A rule's modulus is a constant, so there is a chain for each power of two. It draws slots until one exists, which
+//! is uniform whatever N is. At least half of them do.
+
+use std::iter::repeat_n;
+
+use fairlead_netlink::nftables::{Rule, Statement, Value};
+
+use super::{Chain, Layout};
+use crate::nftables::names::{Set, Track};
+
+pub const MOST_BACKENDS: usize = 1 << 16;
+
+/// When all draws miss, the lower half of the slots takes the connection. So a backend's share is off by less than one
+/// part in 2^DRAWS.
+const DRAWS: usize = 8;
+
+/// Slot 0 exists while any does, and is missed only while a commit replaces it.
+const TRIES_OF_SLOT_ZERO: usize = 3;
+
+pub fn size_class(backends: usize) -> u32 {
+    backends.next_power_of_two() as u32
+}
+
+impl Layout {
+    pub(super) fn pick_chains(&self) -> Vec<Chain> {
+        let classes = || (0..=MOST_BACKENDS.ilog2()).map(|exponent| 1 << exponent);
+        let mut chains = Vec::new();
+        for track in Track::all() {
+            let pick = |class: u32| format!("{track}-pick-{class}");
+            let last_resort = || [vec![self.goto(pick(1))]];
+            let by_size = classes().map(|class| {
+                vec![self.has(track.0.key(&[Value::Constant(class)]), Set::Sizes(track)), self.goto(pick(class))]
+            });
+            chains.push(self.chain(track, [self.recall(track)].into_iter().chain(by_size).chain(last_resort())));
+            chains.push(self.chain(pick(1), repeat_n(self.draw(track, 1), TRIES_OF_SLOT_ZERO)));
+            chains.extend(classes().skip(1).map(|class| {
+                let draws = repeat_n(self.draw(track, class), DRAWS).chain([self.draw(track, class / 2)]);
+                self.chain(pick(class), draws.chain(last_resort()))
+            }));
+        }
+        chains
+    }
+
+    fn draw(&self, track: Track, slots: u32) -> Rule {
+        let map = self.generation.name(Set::Slots(track));
+        vec![Statement::Dnat { key: track.0.key(&[Value::RandomBelow(slots)]), map }]
+    }
+}

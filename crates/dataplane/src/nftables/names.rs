@@ -1,0 +1,230 @@
+//! The sets of the layout, and the names of everything in it.
+
+use std::fmt;
+
+use fairlead_core::Frontend;
+use fairlead_netlink::nftables::{Datum, Field, SetSpec, Side, Value};
+
+/// Upstream's, so that either proxy takes over from the other.
+pub const TABLE: &str = "kube-proxy";
+
+/// Affinity, which packets write. It is the one set that outlives its generation, so a change of its format or of the
+/// hashes in it needs a new name.
+pub const CLIENTS: &str = "v1-clients";
+pub const MOST_CLIENTS: u32 = 1 << 20;
+
+const LAYOUT_VERSION: u32 = 1;
+
+/// One complete copy of the regular chains and the sets. Their names all start with its own, such as `v1g7`: the
+/// layout's version, and a number that is never used again. Upstream uses no such name, and no name of ours has a `/`,
+/// so it leaves them alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Generation {
+    version: u32,
+    number: u32,
+}
+
+impl Generation {
+    pub fn new(number: u32) -> Self {
+        Self { version: LAYOUT_VERSION, number }
+    }
+
+    pub fn name(self, what: impl fmt::Display) -> String {
+        format!("{self}-{what}")
+    }
+
+    /// The generation that a chain or set belongs to, of whatever version.
+    pub fn of(name: &str) -> Option<Self> {
+        let (version, number) = name.split_once('-')?.0.strip_prefix('v')?.split_once('g')?;
+        Some(Self { version: version.parse().ok()?, number: number.parse().ok()? })
+    }
+
+    /// Marks the rules of the base chains, which say which generation is serving.
+    pub fn comment(self) -> String {
+        self.name("fairlead")
+    }
+}
+
+impl fmt::Display for Generation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "v{}g{}", self.version, self.number)
+    }
+}
+
+/// How a frontend is recognised.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Door {
+    /// By address, protocol and port.
+    Address,
+    /// By protocol and port.
+    NodePort,
+}
+
+impl Door {
+    pub const BOTH: [Door; 2] = [Door::Address, Door::NodePort];
+
+    pub fn of(frontend: Frontend) -> Self {
+        if frontend.address.is_some() { Self::Address } else { Self::NodePort }
+    }
+
+    /// A frontend as a set holds it.
+    pub fn datum(frontend: Frontend) -> Datum {
+        let start = frontend.address.map_or(Datum::EMPTY, |address| Datum::EMPTY.address(address));
+        start.protocol(frontend.protocol.number()).port(frontend.port)
+    }
+
+    /// The same, read from a packet, with more after it.
+    pub fn key(self, more: &[Value]) -> Vec<Value> {
+        self.parts([Value::Address(Side::Destination), Value::Protocol, Value::Port], more)
+    }
+
+    /// The same, for a packet that has been translated.
+    pub fn original_key(self) -> Vec<Value> {
+        self.parts([Value::OriginalAddress, Value::Protocol, Value::OriginalPort], &[])
+    }
+
+    fn fields(self, more: &[Field]) -> Vec<Field> {
+        self.parts([Field::Address, Field::Protocol, Field::Port], more)
+    }
+
+    fn parts<T: Clone>(self, all: [T; 3], more: &[T]) -> Vec<T> {
+        [&all[usize::from(self == Self::NodePort)..], more].concat()
+    }
+}
+
+impl fmt::Display for Door {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Address { "ip" } else { "nodeport" })
+    }
+}
+
+/// A frontend has one list of backends, or two if its clients differ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lane {
+    /// What the node's own connections get.
+    Main,
+    /// The other set of endpoints.
+    Alternate,
+}
+
+impl Lane {
+    pub const BOTH: [Lane; 2] = [Lane::Main, Lane::Alternate];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Track(pub Door, pub Lane);
+
+impl Track {
+    pub fn all() -> impl Iterator<Item = Track> {
+        Door::BOTH.into_iter().flat_map(|door| Lane::BOTH.map(|lane| Track(door, lane)))
+    }
+
+    pub fn twin(self) -> Self {
+        Self(self.0, if self.1 == Lane::Main { Lane::Alternate } else { Lane::Main })
+    }
+}
+
+impl fmt::Display for Track {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.0, if self.1 == Lane::Main { "" } else { "-alt" })
+    }
+}
+
+/// In the order in which a frontend's elements are added, so that no packet finds it half built. They are deleted in
+/// the reverse order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Set {
+    /// UDP frontends, with the unspecified address for a NodePort. No rule reads it: it tells the next run whose flows
+    /// may be stale.
+    Udp,
+    /// Frontend . first . last address of a range of sources that are let in.
+    Ranges,
+    /// Frontends that have ranges.
+    Filtered,
+    /// Frontend . slot → backend. A list of N backends has slots 0 to N-1.
+    Slots(Track),
+    /// Frontend . hash of a backend → that backend.
+    Hashes(Track),
+    /// Frontend → its affinity group: a hash of the Service port and the set of endpoints.
+    Groups(Track),
+    /// Frontend . N rounded up to a power of two.
+    Sizes(Track),
+    Rejected(Door),
+    Dropped(Door),
+    /// Frontends under `externalTrafficPolicy: Local`.
+    Local(Door),
+    /// All frontends but ClusterIPs.
+    External(Door),
+    /// Affinity group . seconds.
+    Timeouts,
+    ClusterIps,
+    /// Pairs of equal addresses with one nibble each, since a rule cannot compare two fields.
+    Nibbles,
+}
+
+impl Set {
+    pub fn all() -> impl Iterator<Item = Set> {
+        let by_track =
+            Track::all().flat_map(|it| [Self::Slots(it), Self::Hashes(it), Self::Groups(it), Self::Sizes(it)]);
+        let by_door = Door::BOTH.map(|it| [Self::Rejected(it), Self::Dropped(it), Self::Local(it), Self::External(it)]);
+        let single = [Self::Udp, Self::Ranges, Self::Filtered, Self::Timeouts, Self::ClusterIps, Self::Nibbles];
+        by_track.chain(by_door.into_iter().flatten()).chain(single)
+    }
+
+    /// Whether several frontends may need one of its elements.
+    pub fn is_shared(self) -> bool {
+        matches!(self, Self::Timeouts | Self::ClusterIps)
+    }
+
+    /// No set has a size, which would be a hard limit, or holds verdicts or intervals, which make the kernel's work for
+    /// one element grow with the set.
+    pub fn spec(self) -> SetSpec {
+        use Field::{Address, Number, Port, Priority};
+        let (key, value) = match self {
+            Self::Udp => (vec![Address, Port], vec![]),
+            Self::Ranges => (Door::Address.fields(&[Address, Address]), vec![]),
+            Self::Filtered => (Door::Address.fields(&[]), vec![]),
+            Self::Slots(track) => (track.0.fields(&[Number]), vec![Address, Port]),
+            Self::Hashes(track) => (track.0.fields(&[Priority]), vec![Address, Port]),
+            Self::Groups(track) => (track.0.fields(&[]), vec![Priority]),
+            Self::Sizes(track) => (track.0.fields(&[Number]), vec![]),
+            Self::Rejected(door) | Self::Dropped(door) | Self::Local(door) | Self::External(door) => {
+                (door.fields(&[]), vec![])
+            }
+            Self::Timeouts => (vec![Priority, Number], vec![]),
+            Self::ClusterIps => (vec![Address], vec![]),
+            Self::Nibbles => (vec![Address, Address], vec![]),
+        };
+        SetSpec { key, value, dynamic_size: None }
+    }
+}
+
+/// Client . affinity group → hash of a backend.
+pub fn clients_spec() -> SetSpec {
+    SetSpec {
+        key: vec![Field::Address, Field::Priority],
+        value: vec![Field::Priority],
+        dynamic_size: Some(MOST_CLIENTS),
+    }
+}
+
+impl fmt::Display for Set {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Udp => f.write_str("udp"),
+            Self::Ranges => f.write_str("ranges"),
+            Self::Filtered => f.write_str("filtered"),
+            Self::Slots(track) => write!(f, "{track}-slots"),
+            Self::Hashes(track) => write!(f, "{track}-hashes"),
+            Self::Groups(track) => write!(f, "{track}-groups"),
+            Self::Sizes(track) => write!(f, "{track}-sizes"),
+            Self::Rejected(door) => write!(f, "{door}-rejected"),
+            Self::Dropped(door) => write!(f, "{door}-dropped"),
+            Self::Local(door) => write!(f, "{door}-local"),
+            Self::External(door) => write!(f, "{door}-external"),
+            Self::Timeouts => f.write_str("timeouts"),
+            Self::ClusterIps => f.write_str("cluster-ips"),
+            Self::Nibbles => f.write_str("nibbles"),
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Turns what the dataplane and the sweeper report into metrics and heartbeats.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use fairlead_core::Family;
+use fairlead_dataplane::conntrack::SweepObserver;
+use fairlead_dataplane::{Damage, Incident, Observer};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family as Labelled;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::exponential_buckets;
+
+use super::mailbox::Mailbox;
+use crate::health::Heartbeat;
+use crate::metrics::{Histogram, Metrics};
+
+pub struct SyncInstruments {
+    mailbox: Arc<Mailbox>,
+    heartbeat: Heartbeat,
+    metrics: Metrics,
+    commits: Histogram,
+    longest_commit: Gauge<f64, AtomicU64>,
+    /// In the order of [`Damage::ALL`].
+    repairs: [Counter; Damage::ALL.len()],
+    delayed_repairs: Counter,
+}
+
+impl SyncInstruments {
+    pub fn new(metrics: &Metrics, mailbox: Arc<Mailbox>, heartbeat: Heartbeat) -> Self {
+        let repairs = Labelled::<_, Counter>::default();
+        let repairs = metrics.register("repairs", "Times that a family's rules were rebuilt, by cause", repairs);
+        Self {
+            mailbox,
+            heartbeat,
+            metrics: metrics.clone(),
+            commits: metrics.register(
+                "commit_duration_seconds",
+                "Time taken by each transaction that the kernel accepted",
+                Histogram::new(exponential_buckets(0.000_062_5, 4.0, 8)),
+            ),
+            longest_commit: metrics.register(
+                "commit_longest_seconds",
+                "Time taken by the longest transaction since the start",
+                Gauge::default(),
+            ),
+            repairs: Damage::ALL.map(|damage| repairs.get_or_create_owned(&[("cause", damage.name())])),
+            delayed_repairs: metrics.register(
+                "repair_backoffs",
+                "Times that repairs began to back off, because the rules kept being changed",
+                Counter::default(),
+            ),
+        }
+    }
+}
+
+impl Observer for SyncInstruments {
+    fn wake(&self) {
+        self.mailbox.wake();
+    }
+
+    fn progress(&self) {
+        self.heartbeat.beat();
+    }
+
+    fn incident(&self, family: Family, incident: Incident) {
+        match incident {
+            Incident::Committed(took) => {
+                self.commits.observe(took);
+                self.longest_commit.set(self.longest_commit.get().max(took.as_secs_f64()));
+            }
+            Incident::Refused => self.metrics.nftables_sync_failed(family),
+            Incident::CleanUpFailed => self.metrics.nftables_cleanup_failed(family),
+            Incident::Repaired(damage) => drop(self.repairs[damage as usize].inc()),
+            Incident::RepairDelayed => drop(self.delayed_repairs.inc()),
+        }
+    }
+}
+
+pub struct SweepInstruments {
+    heartbeat: Heartbeat,
+    metrics: Metrics,
+    delay: Counter<f64, AtomicU64>,
+    failures: Counter,
+}
+
+impl SweepInstruments {
+    pub fn new(metrics: &Metrics, heartbeat: Heartbeat) -> Self {
+        let delay = "Time for which conntrack sweeps were put off to keep within their share of a core";
+        Self {
+            heartbeat,
+            metrics: metrics.clone(),
+            delay: metrics.register("conntrack_delay_seconds", delay, Counter::default()),
+            failures: metrics.register("conntrack_failures", "Conntrack sweeps that failed", Counter::default()),
+        }
+    }
+}
+
+impl SweepObserver for SweepInstruments {
+    fn busy(&self, busy: bool) {
+        if busy { self.heartbeat.beat() } else { self.heartbeat.rest() }
+    }
+
+    fn swept(&self, family: Family, took: Duration, deleted: usize) {
+        self.metrics.conntrack_swept(family, took, deleted);
+    }
+
+    fn delayed(&self, by: Duration) {
+        self.delay.inc_by(by.as_secs_f64());
+    }
+
+    fn failed(&self) {
+        self.failures.inc();
+    }
+}
