@@ -7,7 +7,7 @@ use fairlead_testbed::{Cluster, Metrics, Program, Protocol, Proxy, Service, even
 use crate::site::{HEALTH, METRICS, Site, fairlead};
 
 /// Series of Go's libraries that describe nothing in this program.
-const GO_ONLY: [&str; 3] = ["rest_client_exec_plugin_", "rest_client_transport_", "rest_client_rate_limiter_"];
+const GO_ONLY: [&str; 2] = ["rest_client_exec_plugin_", "rest_client_transport_"];
 
 #[derive(Debug, Default, PartialEq)]
 struct Shape {
