@@ -10,8 +10,8 @@ use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 const MAX_DEPTH: usize = 64;
 /// Of aliases, of anchors and of merge keys, each.
 const MAX_ALIASES: usize = 100_000;
-/// Scalars and brackets that the aliases of one file may expand to.
-const MAX_EXPANSION: usize = 1_000_000;
+/// Scalars and brackets that the aliases of one document may expand to.
+const MAX_EXPANSION: usize = 250_000;
 
 /// Refuses a file of more than `max_mib` MiB without reading it.
 pub fn read(path: &Path, max_mib: u64) -> io::Result<Vec<u8>> {
@@ -41,7 +41,7 @@ pub fn yaml_documents<T: DeserializeOwned>(text: &str, duplicate_keys: Duplicate
             max_anchors: MAX_ALIASES,
             max_merge_keys: MAX_ALIASES,
             enforce_alias_anchor_ratio: false,
-            max_events: usize::MAX,
+            max_events: 4 * text.len() + 2 * MAX_EXPANSION,
             max_nodes: usize::MAX,
             max_documents: usize::MAX,
             max_total_scalar_bytes: text.len() + (64 << 20),

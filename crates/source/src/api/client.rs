@@ -68,9 +68,11 @@ impl Client {
             }
         }
         let credentials = (scheme == "https").then(|| Credentials::new(&cluster, user, settings.timings.exec_plugin));
+        let metrics = Arc::new(RestMetrics::new(host.into()));
+        metrics.transport_created();
         Ok(Self {
             timings: settings.timings,
-            metrics: Arc::new(RestMetrics::new(host.into())),
+            metrics,
             connected: Notify::new(),
             origin: format!("{scheme}://{host}"),
             host: value(host)?,

@@ -110,7 +110,7 @@ impl Credentials {
             }
         }
         // A file may be caught between two writes, or be removed on purpose once it has been read.
-        let refreshed = self.refresh_token().and(self.refresh_tls());
+        let refreshed = self.refresh_token().and(self.refresh_tls(metrics));
         if let Err(err) = &refreshed
             && !self.unreadable
         {
@@ -136,7 +136,7 @@ impl Credentials {
         Ok(())
     }
 
-    fn refresh_tls(&mut self) -> Result<(), String> {
+    fn refresh_tls(&mut self, metrics: &RestMetrics) -> Result<(), String> {
         let pem = |text: &Option<String>| text.clone().unwrap_or_default().into_bytes();
         let (certificate, key) = match &self.issued {
             Some(issued) => (pem(&issued.client_certificate_data), pem(&issued.client_key_data)),
@@ -145,6 +145,10 @@ impl Credentials {
         let material = Material { authority: self.authority.read()?, certificate, key };
         if material != self.material {
             self.access.tls = tls::configure(&material, self.insecure)?;
+            metrics.transport_created();
+            if let Some(issued) = self.issued.as_ref().filter(|_| material.certificate != self.material.certificate) {
+                metrics.certificate_issued(issued.expiration_timestamp);
+            }
             self.material = material;
         }
         Ok(())

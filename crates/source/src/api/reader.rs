@@ -19,7 +19,7 @@ use crate::wire::ListMeta;
 /// Each page costs a round trip and, without a usable cache, a count of the rest in etcd. Our memory does not
 /// depend on it, but the server's does.
 const PAGE: &str = "10000";
-const MAX_PAGES: usize = 10_000;
+const MAX_PAGES: usize = 1_000;
 const MAX_LIST_OBJECTS: usize = 2_000_000;
 const MAX_LIST_GIB: u64 = 4;
 

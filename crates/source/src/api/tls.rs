@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{WebPkiServerVerifier, verify_server_name};
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, DigitallySignedStruct, InconsistentKeys, RootCertStore, SignatureScheme};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, InconsistentKeys, RootCertStore, SignatureScheme};
 
 /// PEM texts, each empty if there is none.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -23,12 +25,9 @@ pub fn configure(material: &Material, insecure: bool) -> Result<Arc<ClientConfig
     let builder = ClientConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()
         .map_err(|error| error.to_string())?;
-    let builder = if insecure {
-        let verifier = AnyCertificate(provider.signature_verification_algorithms);
-        builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier))
-    } else {
-        builder.with_root_certificates(roots(&material.authority)?)
-    };
+    let trust = (!insecure).then(|| trust(&material.authority, &provider)).transpose()?;
+    let verifier = Verifier { algorithms: provider.signature_verification_algorithms, trust };
+    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
     let mut config = match (material.certificate.is_empty(), material.key.is_empty()) {
         (true, true) => builder.with_no_client_auth(),
         (false, false) => builder.with_client_cert_resolver(Arc::new(identity(material, &provider)?)),
@@ -38,15 +37,17 @@ pub fn configure(material: &Material, insecure: bool) -> Result<Arc<ClientConfig
     Ok(Arc::new(config))
 }
 
-fn roots(authority: &[u8]) -> Result<RootCertStore, String> {
-    let (certificates, problem) = if authority.is_empty() {
-        (rustls_native_certs::load_native_certs().certs, "no certificate authority is named, and the system has none")
+fn trust(authority: &[u8], provider: &Arc<CryptoProvider>) -> Result<Trust, String> {
+    let mut roots = RootCertStore::empty();
+    let (named, problem) = if authority.is_empty() {
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        (Vec::new(), "no certificate authority is named, and the system has none")
     } else {
         (certificates(authority, "certificate authority")?, "the certificate authority holds no valid certificate")
     };
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates);
-    if roots.is_empty() { Err(problem.into()) } else { Ok(roots) }
+    roots.add_parsable_certificates(named.iter().cloned());
+    let chains = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build();
+    Ok(Trust { chains: chains.map_err(|_| problem)?, named })
 }
 
 fn identity(material: &Material, provider: &CryptoProvider) -> Result<SingleCertAndKey, String> {
@@ -71,20 +72,39 @@ fn certificates(pem: &[u8], what: &str) -> Result<Vec<CertificateDer<'static>>, 
     }
 }
 
-/// For `insecure-skip-tls-verify`.
 #[derive(Debug)]
-struct AnyCertificate(WebPkiSupportedAlgorithms);
+struct Trust {
+    chains: Arc<WebPkiServerVerifier>,
+    /// The authorities that the kubeconfig names.
+    named: Vec<CertificateDer<'static>>,
+}
 
-impl ServerCertVerifier for AnyCertificate {
+#[derive(Debug)]
+struct Verifier {
+    algorithms: WebPkiSupportedAlgorithms,
+    /// `None` under `insecure-skip-tls-verify`.
+    trust: Option<Trust>,
+}
+
+impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
+        let Some(trust) = &self.trust else { return Ok(ServerCertVerified::assertion()) };
+        match trust.chains.verify_server_cert(certificate, intermediates, name, ocsp, now) {
+            // Go lets a server present the trusted certificate itself, as `openssl req -x509` set-ups do. rustls
+            // objects to its CA flag, after it has checked the dates and before it would check the name.
+            Err(rustls::Error::InvalidCertificate(CertificateError::Other(_))) if trust.named.contains(certificate) => {
+                verify_server_name(&ParsedCertificate::try_from(certificate)?, name)?;
+                Ok(ServerCertVerified::assertion())
+            }
+            verified => verified,
+        }
     }
 
     fn verify_tls12_signature(
@@ -93,7 +113,7 @@ impl ServerCertVerifier for AnyCertificate {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.0)
+        verify_tls12_signature(message, certificate, signature, &self.algorithms)
     }
 
     fn verify_tls13_signature(
@@ -102,10 +122,10 @@ impl ServerCertVerifier for AnyCertificate {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.0)
+        verify_tls13_signature(message, certificate, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
+        self.algorithms.supported_schemes()
     }
 }

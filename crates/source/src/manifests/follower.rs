@@ -54,15 +54,16 @@ impl Follower {
         let mut next_look = Instant::now();
         loop {
             self.take_changes()?;
-            let due = Instant::now() >= next_look;
+            let now = Instant::now();
+            let due = now >= next_look;
             if due {
-                next_look = Instant::now() + LOOK_EVERY;
+                next_look = now + LOOK_EVERY;
             }
             // Nothing is known of a folder that is away, so its files are neither read nor taken for deleted.
-            let expiring = self.leaving.values().any(|deadline| *deadline <= Instant::now());
+            let expiring = self.leaving.values().any(|deadline| *deadline <= now);
             match if due || expiring || self.watched.is_none() { self.look() } else { Ok(()) } {
                 Ok(()) => {
-                    self.read_files()?;
+                    self.read_files(now)?;
                     self.publish();
                 }
                 Err(error) => {
@@ -84,14 +85,17 @@ impl Follower {
         }
     }
 
-    fn take_changes(&mut self) -> io::Result<()> {
+    /// Gives the names that were written to.
+    fn take_changes(&mut self) -> io::Result<BTreeSet<OsString>> {
+        let mut written = BTreeSet::new();
         let mut links_may_have_moved = false;
         for change in self.watcher.changes()? {
             match change {
-                Change::Writing(name) => {
+                Change::Writing(name) if is_manifest(&name) => {
                     self.to_read.remove(&name);
                     self.leaving.remove(&name);
-                    self.writing.extend(Some(name).filter(|name| is_manifest(name)));
+                    self.writing.insert(name.clone());
+                    written.insert(name);
                 }
                 Change::Renamed { from, to } if is_manifest(&to) => {
                     // Its objects live on under the new name, and must not meet themselves there.
@@ -103,14 +107,14 @@ impl Follower {
                 Change::Settled(name) if is_manifest(&name) => self.settled(name),
                 // The kubelet updates a ConfigMap by renaming a link to `..data`.
                 Change::Renamed { .. } => links_may_have_moved = true,
-                Change::Settled(_) => {}
+                Change::Writing(_) | Change::Settled(_) => {}
                 Change::Unknown => self.watched = None,
             }
         }
         if links_may_have_moved {
             self.check_unwatched();
         }
-        Ok(())
+        Ok(written)
     }
 
     fn settled(&mut self, name: OsString) {
@@ -138,16 +142,14 @@ impl Follower {
         Ok(())
     }
 
-    fn read_files(&mut self) -> io::Result<()> {
-        let now = Instant::now();
+    fn read_files(&mut self, now: Instant) -> io::Result<()> {
         let expired = self.leaving.iter().filter(|(_, deadline)| **deadline <= now).map(|(name, _)| name.clone());
         let mut names = std::mem::take(&mut self.to_read);
         names.extend(expired);
         for name in names {
             let content = self.folder.read(&name);
             // A writer that began meanwhile has left an event by now, and its close will bring us back.
-            self.take_changes()?;
-            if self.writing.contains(&name) {
+            if self.take_changes()?.contains(&name) || self.writing.contains(&name) {
                 if self.holding_back {
                     self.folder.apply(&name, Content::Unreadable(io::Error::other("it is being written")));
                 }
@@ -159,7 +161,7 @@ impl Follower {
                 Content::Bytes(_, bytes) => bytes.is_empty(),
                 Content::Unreadable(_) => false,
             };
-            if doubtful && *self.leaving.entry(name.clone()).or_insert(now + GRACE) > now {
+            if doubtful && *self.leaving.entry(name.clone()).or_insert(Instant::now() + GRACE) > now {
                 continue;
             }
             self.leaving.remove(&name);

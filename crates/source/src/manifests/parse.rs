@@ -128,11 +128,8 @@ impl Parser<'_> {
             }
             return Ok(header);
         }
-        // Other groups have a `Service` and a `Node` of their own.
         let version = header.api_version.as_deref().or(inherited.and(list.api_version.as_deref()));
-        let resource = Resource::ALL.into_iter().find(|resource| {
-            resource.kind() == kind && version.is_none_or(|version| group(version) == group(resource.api_version()))
-        });
+        let resource = resource(kind, version).map_err(|problem| place.blame(json, problem))?;
         let Self { converter, objects } = self;
         match resource {
             Some(Resource::Services) => add(&mut objects.services, json, place, converter)?,
@@ -142,6 +139,22 @@ impl Parser<'_> {
             None => {}
         }
         Ok(header)
+    }
+}
+
+/// `None` for another kind. A near miss is an error, since ignoring it would lose an object in silence.
+fn resource(kind: &str, api_version: Option<&str>) -> Result<Option<Resource>, String> {
+    let Some(resource) = Resource::ALL.into_iter().find(|resource| resource.kind().eq_ignore_ascii_case(kind)) else {
+        let well_formed = kind.starts_with(|first: char| first.is_ascii_uppercase())
+            && kind.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        return if well_formed { Ok(None) } else { Err(format!("{kind:?} is not the name of a kind")) };
+    };
+    let (ours, theirs) = (group(resource.api_version()), group(api_version.unwrap_or(resource.api_version())));
+    match kind == resource.kind() && theirs == ours {
+        true => Ok(Some(resource)),
+        // Custom resources, whose groups have a dot, may have a `Service` or a `Node` of their own.
+        false if theirs != ours && theirs.contains('.') => Ok(None),
+        false => Err(format!("write kind: {} and apiVersion: {}", resource.kind(), resource.api_version())),
     }
 }
 
