@@ -1,0 +1,211 @@
+//! Lists, watches, Events and the detectors, on a server that works.
+
+use std::time::Duration;
+
+use fairlead_core::{Event, Update};
+use fairlead_source::{ApiSettings, Detectors, Error, Notice, Origin, Regarding};
+
+use crate::replay::{Fate, Replay, Reply, Verb};
+use crate::running::source;
+use crate::{encode, warnings};
+
+#[test]
+fn a_streaming_list_goes_on_as_the_watch() {
+    let server = Replay::new();
+    server.state().streaming = true;
+    let source = server.follow();
+    assert_eq!(source.events().len(), 4);
+    server.put("b", 2);
+    server.delete("a");
+    server.catches_up(1, &source, &[("b", 2)]);
+    let state = server.state();
+    assert_eq!(state.requests.iter().map(|request| request.verb).collect::<Vec<_>>(), [Verb::StreamingList; 4]);
+    assert_eq!(state.connections, 1);
+    assert!(!state.requests[0].query.contains_key("resourceVersion"), "it must be consistent");
+}
+
+#[test]
+fn a_refusal_of_streaming_lists_is_no_fault_and_is_remembered() {
+    for refusal in [Reply::Body(encode::error_frame(500)), Reply::Status(422)] {
+        let server = Replay::new();
+        server.script(Verb::StreamingList, refusal);
+        let source = server.follow();
+        let waited = server.requests(Verb::List)[0].at - server.requests(Verb::StreamingList)[0].at;
+        assert!(waited < Duration::from_millis(125), "{waited:?} is a back-off");
+        assert_eq!((source.faults(&[]), warnings::take()), (0.0, 0));
+
+        server.change("ERROR", |_| encode::failure(410));
+        server.within(2, &source, |_| server.requests(Verb::List).len() == 2);
+        assert_eq!(source.faults(&[("reason", "expired")]), 1.0);
+        assert_eq!(server.requests(Verb::StreamingList).len(), 1);
+    }
+}
+
+#[test]
+fn only_the_first_list_may_come_from_the_cache() {
+    let server = Replay::new();
+    server.script(Verb::Watch, Reply::Status(410));
+    server.follow_with(ApiSettings { cached_first_list: true, streaming_lists: false, ..server.settings() });
+    let versions: Vec<_> =
+        server.requests(Verb::List).iter().map(|list| list.query.get("resourceVersion").cloned()).collect();
+    assert_eq!(versions, [Some("0".into()), None]);
+    assert!(server.requests(Verb::StreamingList).is_empty());
+}
+
+#[test]
+fn pages_make_one_list_even_if_their_version_expires() {
+    for expires in [false, true] {
+        let server = Replay::new();
+        (2..=5).for_each(|port| server.put(&format!("s{port}"), port));
+        server.state().page_size = Some(2);
+        if expires {
+            server.script(Verb::NextPage, Reply::Status(410));
+        }
+        let source = server.follow();
+        assert_eq!((source.events().len(), source.services().len()), (4, 5));
+        assert_eq!(server.requests(Verb::NextPage).len(), if expires { 1 } else { 2 });
+    }
+}
+
+#[test]
+fn a_new_watch_resumes_from_the_last_bookmark() {
+    let server = Replay::new();
+    server.state().bookmarks = true;
+    let source = server.follow();
+    server.state().version = 500;
+    server.within(300, &source, |_| server.requests(Verb::Watch).len() == 2);
+    assert_eq!(server.requests(Verb::Watch)[1].query["resourceVersion"], "500");
+    assert_eq!((source.events().len(), source.faults(&[])), (4, 0.0));
+}
+
+#[test]
+fn a_refused_field_selector_is_applied_locally() {
+    let server = Replay::new();
+    server.state().refuses_field_selectors = true;
+    let source = server.follow();
+    server.change("MODIFIED", |version| encode::service_at("a", 1, version, "None"));
+    server.catches_up(1, &source, &[]);
+    assert_eq!(source.faults(&[]), 0.0);
+    let labels = "!service.kubernetes.io/headless,!service.kubernetes.io/service-proxy-name";
+    assert_eq!(server.requests(Verb::Watch)[0].query["labelSelector"], labels);
+}
+
+#[test]
+fn service_cidrs_are_optional() {
+    for code in [403, 404] {
+        let server = Replay::new();
+        server.state().cidrs_refused = Some(code);
+        let source = server.follow();
+        assert!(source.events().contains(&Event::ServiceCidr(Update::Listed(Vec::new()))));
+        server.state().cidrs_refused = None;
+        server.pass(590);
+        assert!(source.world().cidrs.is_empty());
+        server.within(170, &source, |source| source.world().cidrs.len() == 1);
+
+        // A server that is starting forbids everything for a moment.
+        server.state().cidrs_refused = Some(code);
+        server.befall(Fate::Close);
+        server.pass(20);
+        assert_eq!(source.world().cidrs.len(), 1);
+        server.within(120, &source, |source| source.world().cidrs.is_empty() && source.is_fresh());
+    }
+}
+
+#[test]
+fn an_unusable_object_keeps_its_last_good_form_through_a_relist() {
+    let server = Replay::new();
+    server.put("gone", 9);
+    let source = server.follow();
+    server.put("a", 0);
+    server.change("ADDED", |version| encode::service_at("garbled", 1, version, [0xff]));
+    server.put("b", 2);
+    server.catches_up(1, &source, &[("a", 1), ("b", 2), ("gone", 9)]);
+    let reasons: Vec<_> = source.status.report().skipped.into_values().collect();
+    assert_eq!(reasons[0], "spec.ports[].port is 0, but must be from 1 to 65535");
+    assert!(reasons[1].contains("UTF-8"), "{reasons:?}");
+
+    server.state().services.remove("gone");
+    server.change("NONSENSE", |_| Vec::new());
+    server.catches_up(2, &source, &[("a", 1), ("b", 2)]);
+    assert_eq!(source.metric("fairlead_source_skipped_objects", &[]), 1.0);
+    assert_eq!(warnings::take(), 3);
+
+    server.put("a", 3);
+    server.catches_up(1, &source, &[("a", 3), ("b", 2)]);
+    assert_eq!(source.metric("fairlead_source_skipped_objects", &[]), 0.0);
+}
+
+#[test]
+fn each_detector_finds_a_planted_difference_in_its_own_kind_of_list() {
+    for (streaming, checks_streaming) in [(true, true), (false, false), (true, false), (false, true)] {
+        let server = Replay::new();
+        server.state().streaming = streaming;
+        let detectors = Detectors { streaming_lists: checks_streaming, plain_lists: !checks_streaming };
+        let settings = ApiSettings { detectors, ..server.settings() };
+        server.follow_with(settings.clone());
+        if streaming != checks_streaming {
+            assert!(server.requests(Verb::ExactList).is_empty());
+            continue;
+        }
+        assert_eq!(server.requests(Verb::ExactList)[0].query["resourceVersion"], "101");
+
+        server.script(Verb::ExactList, Reply::Body(encode::list("Service", 101, "", &[encode::service("a", 7, 101)])));
+        let source = server.spawn(settings);
+        server.within(5, &source, |source| source.failure().is_some());
+        let failure = source.failure().unwrap();
+        let lines: Vec<_> = failure.lines().collect();
+        assert!(lines[0].starts_with("data inconsistency detected for services"), "{failure}");
+        assert!(lines[1].starts_with("- default/a") && lines[1].contains("port: 1,"), "{failure}");
+        assert!(lines[2].starts_with("+ default/a") && lines[2].contains("port: 7,"), "{failure}");
+        assert!(source.services().is_empty());
+    }
+}
+
+#[test]
+fn events_are_retried_and_not_repeated() {
+    let server = Replay::new();
+    let source = server.follow();
+    let post = |reason| {
+        let note = String::new();
+        source.recorder.post(Notice { regarding: Regarding::Node, warning: false, reason, action: "Test", note });
+    };
+    (0..13).for_each(|_| server.script(Verb::Post, Reply::Status(503)));
+    ["Lost", "Starting", "Starting"].into_iter().for_each(post);
+    server.pass(200);
+    let sent = server.requests(Verb::Post);
+    let bodies: Vec<serde_json::Value> = sent.iter().map(|post| serde_json::from_slice(&post.body).unwrap()).collect();
+    let reasons: Vec<_> = bodies.iter().map(|body| body["reason"].as_str().unwrap()).collect();
+    assert_eq!(reasons, [&["Lost"; 12][..], &["Starting"; 2]].concat());
+    assert!(sent[1].at - sent[0].at >= Duration::from_secs(10));
+    assert_eq!(bodies[0]["regarding"], serde_json::json!({ "kind": "Node", "name": "node-a", "uid": "node-a" }));
+    assert!(source.is_fresh());
+}
+
+#[test]
+fn the_series_of_the_go_client_are_there() {
+    let text = Replay::new().follow().exposition();
+    for series in [
+        "requests_total{code=\"200\",host=\"127.0.0.1:",
+        "request_duration_seconds_bucket{",
+        "rate_limiter_duration_seconds_bucket{",
+        "request_size_bytes_bucket{",
+        "response_size_bytes_bucket{",
+        "exec_plugin_certificate_rotation_age_count 0",
+        "exec_plugin_ttl_seconds +Inf",
+        "transport_cache_entries 0",
+        "transport_create_calls_total{result=\"miss\"} 1",
+    ] {
+        assert!(text.contains(&format!("\nrest_client_{series}")), "no {series} in {text}");
+    }
+}
+
+#[test]
+fn a_panic_ends_the_source() {
+    let server = Replay::new();
+    let source = source(Origin::Api(server.settings())).unwrap();
+    let ended = server.runtime.block_on(async {
+        tokio::time::resume();
+        source.run(|event| assert!(!matches!(event, Event::Node(_)), "planted")).await
+    });
+    assert!(matches!(ended, Err(Error::Task(error)) if error.is_panic()));
+}

@@ -1,0 +1,16 @@
+//! The source as its caller sees it: against a scripted server, a real one, and folders.
+
+#![cfg(target_os = "linux")]
+
+mod credentials;
+mod encode;
+mod faults;
+mod lists;
+mod manifest_edits;
+mod manifest_forms;
+mod properties;
+mod real_server;
+mod replay;
+mod running;
+mod samples;
+mod warnings;

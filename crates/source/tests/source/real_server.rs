@@ -1,0 +1,91 @@
+//! Against kube-apiserver under the stock role, which alone can prove the field numbers and the requests.
+
+use std::time::Duration;
+
+use fairlead_core::{ObjectKey, TrafficPolicy};
+use fairlead_source::{ApiSettings, Detectors, Notice, Origin, Regarding, Timings};
+use fairlead_testbed::addresses::CONTROL;
+use fairlead_testbed::{ApiServer, Credentials, Host, eventually, wait_until};
+use serde_json::json;
+
+use crate::running::{Running, runtime, source};
+use crate::samples::{full_objects, full_world, service};
+
+#[test]
+fn protobuf_and_json_give_every_field_in_lists_and_watches() {
+    let host = Host::new("control");
+    host.ip(&format!("addr add {}/32 dev lo", CONTROL.v4));
+    let api = ApiServer::start(&host, &[]);
+    let settings = |credentials| ApiSettings {
+        kubeconfig: Some(api.kubeconfig(credentials)),
+        detectors: Detectors { streaming_lists: true, plain_lists: true },
+        ..ApiSettings::default()
+    };
+    let protobuf = settings(Credentials::Token);
+    let cached = ApiSettings { cached_first_list: true, ..settings(Credentials::TokenFile) };
+    let json = ApiSettings { content_type: "application/json".into(), ..settings(Credentials::ClientCertificate) };
+    let start = |settings: &ApiSettings| host.enter(|| Running::start(Origin::Api(settings.clone()))).fresh();
+
+    let mut sources = vec![start(&protobuf), start(&json)];
+    let stored = full_objects().map(|object| api.client.apply(&object));
+    let mut foreign = service("foreign", 80);
+    foreign["metadata"]["labels"] = json!({ "service.kubernetes.io/service-proxy-name": "" });
+    api.client.create(&foreign);
+    sources.extend([start(&protobuf), start(&cached), start(&json)]);
+
+    let created: jiff::Timestamp = stored[0]["metadata"]["creationTimestamp"].as_str().unwrap().parse().unwrap();
+    let mut expected = full_world(created.as_second());
+    let all_show = |expected: &_| {
+        for source in &sources {
+            eventually(|| {
+                let mut world = source.world();
+                world.services.remove("kubernetes");
+                world.cidrs.remove("kubernetes");
+                if world == *expected { Ok(()) } else { Err(format!("{world:#?}\nis not\n{expected:#?}")) }
+            });
+        }
+    };
+    all_show(&expected);
+    let node = host.enter(|| runtime().block_on(source(Origin::Api(protobuf.clone())).unwrap().fetch_node()));
+    assert_eq!(node.unwrap().as_ref(), expected.nodes.values().next());
+
+    // Fields that the first form of the objects could not tell apart.
+    let patch = |path, change| api.client.call("PATCH", path, Some(&change));
+    patch("/api/v1/namespaces/kube-system/services/web", json!({ "spec": { "internalTrafficPolicy": "Cluster" } }));
+    expected.services.get_mut("web").unwrap().internal_policy = TrafficPolicy::Cluster;
+    patch("/api/v1/nodes/node-a", json!({ "spec": { "taints": null } }));
+    expected.nodes.get_mut("node-a").unwrap().leaving = false;
+    all_show(&expected);
+    api.client.delete(&stored[3]);
+    expected.nodes.get_mut("node-a").unwrap().leaving = true;
+    api.client.delete(&stored[1]);
+    expected.slices.clear();
+    all_show(&expected);
+    assert!(sources.iter().all(|source| source.faults(&[]) == 0.0), "{}", sources[0].exposition());
+
+    for (regarding, namespace) in
+        [(Regarding::Node, "default"), (Regarding::Service(ObjectKey::new("kube-system", "web")), "kube-system")]
+    {
+        let note = "é".repeat(2000);
+        sources[0].recorder.post(Notice { regarding, warning: true, reason: "Testing", action: "Test", note });
+        wait_until("the Event is stored", || {
+            let events = api.client.call("GET", &format!("/apis/events.k8s.io/v1/namespaces/{namespace}/events"), None);
+            events["items"].as_array().unwrap().iter().any(|event| event["reason"] == "Testing")
+        });
+    }
+
+    let timings = Timings { probe_after: Duration::from_secs(1), ..Timings::default() };
+    let probing = start(&ApiSettings { timings, detectors: Detectors::default(), ..protobuf.clone() });
+    wait_until("four lists and four probes are answered", || {
+        probing.metric("rest_client_request_duration_seconds_count", &[]) >= 8.0
+    });
+    assert_eq!(probing.faults(&[]), 0.0, "{:?}", probing.status.report());
+
+    api.kill();
+    sources[0].wait_for_fault("unreachable");
+    api.restart();
+    api.client.delete(&stored[0]);
+    expected.services.clear();
+    all_show(&expected);
+    sources.iter().for_each(Running::wait_fresh);
+}
