@@ -12,6 +12,8 @@ mod objects;
 mod plan;
 mod planner;
 mod route;
+#[cfg(feature = "samples")]
+pub mod samples;
 mod select;
 mod service;
 mod settings;

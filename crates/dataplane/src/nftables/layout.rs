@@ -61,15 +61,15 @@ pub struct Layout {
 impl Layout {
     /// The chains that stay as they are for the life of a generation.
     pub fn fixed_chains(&self) -> Vec<Chain> {
-        [self.pick_chains(), self.recall_chains(), self.firewall_chains(), self.masquerade_chains()]
-            .into_iter()
-            .flatten()
-            .collect()
+        [self.pick_chains(), self.firewall_chains(), self.masquerade_chains()].into_iter().flatten().collect()
     }
 
     /// The chains whose rules follow `host` and `timeouts`. Their names do not.
     pub fn variable_chains(&self) -> Vec<Chain> {
-        [self.service_chains(), self.remember_chains(), self.refusal_chains()].into_iter().flatten().collect()
+        [self.service_chains(), self.recall_chains(), self.remember_chains(), self.refusal_chains()]
+            .into_iter()
+            .flatten()
+            .collect()
     }
 
     /// The one rule of a base chain.

@@ -33,7 +33,7 @@ impl Layout {
                 [self.load_group(frontend(), track.twin())].into_iter().chain(follow).collect(),
                 vec![Statement::ClearPriority],
             ];
-            self.chain(format_args!("{track}-recall"), rules)
+            self.chain(format_args!("{track}-recall"), rules.into_iter().filter(|_| self.has_affinity()))
         };
         Track::all().map(chain).collect()
     }
@@ -60,7 +60,7 @@ impl Layout {
             vec![self.has(vec![Value::Priority, Value::Constant(seconds)], Set::Timeouts), stamp, RETURN]
         });
         let mut chains = vec![
-            self.chain("remember", by_door.into_iter().flatten().filter(|_| !self.timeouts.is_empty())),
+            self.chain("remember", by_door.into_iter().flatten().filter(|_| self.has_affinity())),
             self.chain("stamp", stamps),
         ];
         chains.extend(Door::BOTH.map(|door| {
@@ -70,6 +70,12 @@ impl Layout {
             self.chain(format_args!("{door}-remember"), rules)
         }));
         chains
+    }
+
+    /// Without it the chains are empty: packets skip the lookups, and old releases of `nft`, which cannot load a rule
+    /// that writes to an IPv6 map, can still restore a saved ruleset.
+    fn has_affinity(&self) -> bool {
+        !self.timeouts.is_empty()
     }
 
     fn load_group(&self, frontend: Vec<Value>, track: Track) -> Statement {

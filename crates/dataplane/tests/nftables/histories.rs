@@ -1,0 +1,67 @@
+use std::collections::BTreeSet;
+
+use fairlead_core::samples::History;
+use fairlead_core::{Family, Planner, Protocol};
+use fairlead_dataplane::Written;
+use fairlead_testbed::Host;
+
+use crate::node::Node;
+
+fn assert_as_fresh(node: &Node, fresh: &Node, seed: u64) {
+    let (state, wanted) = (node.state(), fresh.state());
+    assert_eq!(state.iter().zip(&wanted).find(|(got, wanted)| got != wanted), None, "seed {seed}");
+    assert_eq!(state.len(), wanted.len(), "seed {seed}");
+}
+
+#[test]
+fn any_history_leaves_the_kernel_as_a_fresh_start_does() {
+    for seed in 0..5 {
+        let mut history = History::new(seed);
+        let settings = history.settings();
+        let mut node = Node::start(Host::new("node"), &settings, history.lists());
+        for _ in 0..3 {
+            for _ in 0..40 {
+                let written = node.apply(history.burst());
+                assert!(Family::BOTH.iter().all(|it| matches!(written[*it], Written::Frontends(_))), "seed {seed}");
+            }
+            assert_as_fresh(&node, &Node::start(Host::new("fresh"), &settings, history.lists()), seed);
+        }
+    }
+}
+
+#[test]
+fn a_second_sync_writes_nothing() {
+    let mut history = History::new(8);
+    let mut node = Node::start(Host::new("node"), &history.settings(), history.lists());
+    for _ in 0..100 {
+        node.apply(history.burst());
+        let before = node.commits();
+        node.apply(history.lists());
+        assert_eq!(node.commits(), before);
+    }
+    assert!(node.commits() > 50);
+}
+
+#[test]
+fn a_restart_ends_as_a_fresh_start_does_and_learns_what_udp_was_served() {
+    let mut history = History::new(9);
+    let (settings, host) = (history.settings(), Host::new("node"));
+    let served = loop {
+        history.burst();
+        let mut served = Planner::new(settings.clone()).apply(history.lists().into_iter().collect()).unwrap().frontends;
+        Family::BOTH.into_iter().for_each(|family| served[family].retain(|it| it.protocol == Protocol::Udp));
+        if served.v4.len() > 2 && served.v6.len() > 2 {
+            break served;
+        }
+    };
+    drop(Node::start(host.clone(), &settings, history.lists()));
+
+    (0..30).for_each(|_| drop(history.burst()));
+    let (mut node, written) = Node::start_and_tell(host, &settings, history.lists());
+    for family in Family::BOTH {
+        let Written::Everything { former } = &written[family] else { panic!("{written:?}") };
+        assert_eq!(BTreeSet::from_iter(former), BTreeSet::from_iter(&served[family]));
+    }
+    node.finish_housekeeping();
+    assert_as_fresh(&node, &Node::start(Host::new("fresh"), &settings, history.lists()), 9);
+}

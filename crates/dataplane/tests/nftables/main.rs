@@ -1,0 +1,5 @@
+//! The nftables mode against the real kernel, read back with the `nft` program.
+
+mod histories;
+mod listing;
+mod node;
