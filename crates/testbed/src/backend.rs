@@ -30,9 +30,11 @@ enum Source {
     RawSctp(UdpSocket, u16),
 }
 
+type Sources = HashMap<u64, (Source, Arc<Identity>)>;
+
 struct Server {
     epoll: OwnedFd,
-    sources: Mutex<HashMap<u64, (Source, Arc<Identity>)>>,
+    sources: Mutex<Sources>,
     keys_used: AtomicU64,
 }
 
@@ -52,7 +54,7 @@ impl Backend {
         let identity = Arc::new(Identity { name: name.into(), received: AtomicU64::new(0) });
         for address in at.addresses() {
             match listen(host, Transport::of(at.protocol), address) {
-                Ok(source) => SERVER.add(source, &identity),
+                Ok(source) => SERVER.add(&mut SERVER.sources.lock(), source, &identity),
                 Err(error) => panic!("cannot listen on {address} on {}: {error}", host.name()),
             }
         }
@@ -94,9 +96,8 @@ fn listen(host: &Host, transport: Transport, address: SocketAddr) -> io::Result<
 }
 
 impl Server {
-    fn add(&self, source: Source, identity: &Arc<Identity>) {
+    fn add(&self, sources: &mut Sources, source: Source, identity: &Arc<Identity>) {
         let key = self.keys_used.fetch_add(1, Ordering::Relaxed);
-        let mut sources = self.sources.lock();
         epoll::add(&self.epoll, &source, epoll::EventData::new_u64(key), epoll::EventFlags::IN)
             .expect("cannot watch a socket");
         sources.insert(key, (source, identity.clone()));
@@ -122,9 +123,9 @@ impl Server {
                 sources.remove(&key);
             }
         }
-        drop(sources);
+        // Still under the lock: a client that finds nothing to answer must be right about that.
         for (connection, identity) in accepted {
-            self.add(connection, &identity);
+            self.add(&mut sources, connection, &identity);
         }
     }
 }

@@ -12,7 +12,7 @@ use socket2::{Domain, Socket, Type};
 use crate::{Family, Frontend, Host, Ips, Route, backend, sctp, stretched};
 
 /// The kernel carries a packet across the topology and back within the call that sends it, so this is ample.
-const SILENCE: Duration = Duration::from_millis(80);
+const SILENCE: Duration = Duration::from_millis(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Protocol {
@@ -246,16 +246,16 @@ impl Flow {
     fn await_ready(&self, event: PollFlags) -> io::Result<()> {
         const STEP: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
         let deadline = Instant::now() + stretched(SILENCE);
-        // Steps are counted as well as time, in case this thread is not run for a while.
-        let mut steps = 0;
-        while steps < 4 || Instant::now() < deadline {
+        // A few more steps follow the deadline, in case this thread was not run for a while.
+        let mut late_steps = 0;
+        while late_steps < 4 {
             // An ICMP error that arrives while `connect` holds the socket wakes nobody, and shows only here.
             self.socket.take_error()?.map_or(Ok(()), Err)?;
             if poll(&mut [PollFd::new(&self.socket, event)], Some(&STEP)).is_ok_and(|ready| ready > 0) {
                 return self.socket.take_error()?.map_or(Ok(()), Err);
             }
             backend::answer_waiting();
-            steps += 1;
+            late_steps += u32::from(Instant::now() >= deadline);
         }
         Err(ErrorKind::TimedOut.into())
     }

@@ -135,9 +135,10 @@ mod fairlead_only {
         let bed = Bed::from_manifests();
         let web = Service::exposed("web");
         let _beyond = bed.serve_beyond(web.external_ip());
+        bed.deploy_patched(&web, json!({"spec": {"clusterIP": "", "clusterIPs": null}}), [bed.a2.endpoint()]);
+        bed.a1.to(web.external_ip()).reaches(&["beyond"]);
         for patch in [
             json!({"spec": {"type": "ExternalName", "externalName": "example.test"}}),
-            json!({"spec": {"clusterIP": "", "clusterIPs": null}}),
             json!({"spec": {"clusterIP": "None", "clusterIPs": ["None"]}}),
             json!({"metadata": {"labels": {PROXY_NAME: ""}}}),
         ] {

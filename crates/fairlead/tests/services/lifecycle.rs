@@ -165,7 +165,7 @@ mod fairlead_only {
         ] {
             bed.deploy(&web, [bed.a1.endpoint()]);
             let traffic = [(&*bed.a1, web.cluster_ip()), (&bed.outside, web.node_port(bed.node_a.ips))]
-                .map(|(client, frontend)| Traffic::start(client, frontend, Duration::ZERO));
+                .map(|(client, frontend)| Traffic::start(client, frontend, PAUSE / 10));
             // Each bit stands for a pod. The sets grow, shrink and are replaced, and always hold a local one.
             for members in [0b0001, 0b0010, 0b1111, 0b0101, 0b1010, 0b0111, 0b1110, 0b0001, 0b1011].repeat(8) {
                 let chosen = (0..pods.len()).filter(|index| members >> index & 1 == 1);
