@@ -56,13 +56,13 @@ table! {
         CONTENT_TYPE = flag("kube-api-content-type", Text("TYPE"), "application/vnd.kubernetes.protobuf",
             "The encoding to use with the API server.").field("clientConnection.contentType").defaulted();
         ACCEPT_CONTENT_TYPES = field("clientConnection.acceptContentTypes", Text("TYPES"), "",
-            "The Accept header to send to the API server.");
-        QPS = flag("kube-api-qps", Float, "5", "Requests a second to the API server.")
+            "No effect: protobuf and JSON are both accepted.");
+        QPS = flag("kube-api-qps", Float, "5", "No effect: requests are few, and retries back off.")
             .field("clientConnection.qps").defaulted();
-        BURST = flag("kube-api-burst", Int, "10", "Requests that may be sent at once, above that rate.")
+        BURST = flag("kube-api-burst", Int, "10", "No effect, like the rate.")
             .field("clientConnection.burst").defaulted();
         CONFIG_SYNC = flag("config-sync-period", Duration, "15m0s",
-            "How often kube-proxy replays its cache of objects. Must be greater than 0.")
+            "No effect: there is no cache to replay. Must be greater than 0.")
             .field("configSyncPeriod").defaulted();
     }
     "This node" {
@@ -99,7 +99,7 @@ table! {
     }
     "The iptables and nftables modes" {
         IPTABLES_SYNC = flag("iptables-sync-period", Duration, "30s",
-            "How often the rules are checked and repaired. The flag serves both modes.")
+            "A change that waits for twice this long fails /livez. The flag serves both modes.")
             .field("iptables.syncPeriod").defaulted();
         NFTABLES_SYNC = field("nftables.syncPeriod", Duration, "30s", "The same, in nftables mode.").defaulted();
         IPTABLES_MIN_SYNC = flag("iptables-min-sync-period", Duration, "1s",

@@ -1,6 +1,7 @@
 //! Tells the rest of the process what a sync has brought about.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::mem;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -28,6 +29,7 @@ pub struct Publisher {
     metrics: Metrics,
     node: NodeFacts,
     node_ips: NodeIps,
+    has_mismatch: bool,
     health_ports: HealthPorts,
     /// Counts that wait for their rules, or a balancer would send traffic that the node cannot yet serve.
     health_checks: HashMap<ObjectKey, Option<HealthCheck>>,
@@ -45,6 +47,7 @@ impl Publisher {
             metrics: metrics.clone(),
             node: NodeFacts::default(),
             node_ips: NodeIps::default(),
+            has_mismatch: false,
             health_ports,
             health_checks: HashMap::new(),
             health_port_cidrs: None,
@@ -68,6 +71,20 @@ impl Publisher {
             self.health.set_node_eligible(!node.leaving);
             *self.node_ips.0.lock() = node.ips;
             self.node = node.clone();
+        }
+        let detects = |family| planner.host(family).detector.is_some();
+        let is_mismatched = |family: Family| {
+            node.ips[family].is_some()
+                && !detects(family)
+                && node.ips[family.other()].is_none()
+                && detects(family.other())
+        };
+        let mismatch = Family::BOTH.into_iter().find(|family| is_mismatched(*family));
+        if let (Some(family), false) = (mismatch, mem::replace(&mut self.has_mismatch, mismatch.is_some())) {
+            warn!(
+                ipFamily = %family,
+                "Kube-proxy configuration may be incomplete or incorrect: no cluster or pod CIDR is of the Node's family"
+            );
         }
     }
 
@@ -101,7 +118,7 @@ impl Publisher {
             self.health_ports.listen_on(PerFamily::from_fn(|family| cidrs[family].as_deref().map(addresses_in)));
             self.health_port_cidrs = Some(cidrs);
         }
-        for (service, check) in std::mem::take(&mut self.health_checks) {
+        for (service, check) in mem::take(&mut self.health_checks) {
             self.health_ports.set(service, check.map(|check| (check.port, check.local_endpoints)));
         }
     }
