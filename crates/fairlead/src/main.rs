@@ -1,6 +1,7 @@
 //! fairlead, a drop-in replacement for kube-proxy.
 
 mod config_watch;
+mod demo;
 mod exit;
 mod health;
 mod health_ports;
@@ -16,7 +17,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use fairlead_config::{Action, Config, Invocation, Logging, Warning};
 use tracing::{error, info, warn};
 
@@ -54,8 +55,10 @@ fn run() -> Result<()> {
             log_flags(&config);
             if config.init_only { proxy::prepare_node(&config) } else { match proxy::run(*config)? {} }
         }
-        // PLACEHOLDER: call the demo here.
-        Action::Demo => bail!("this build has no demo"),
+        Action::Demo => {
+            exit::on_signals(exit::Stop::IsAFailure)?;
+            demo::run()
+        }
     }
 }
 
