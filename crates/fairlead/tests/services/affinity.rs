@@ -99,7 +99,22 @@ fn affinity_holds_only_within_the_set_in_force() {
     for (before, after) in anywhere.iter().zip(&local) {
         assert!(before == after || before == "b1", "a client moved from {before} to {after}");
     }
-    // The local pick is the first of the Cluster set that knows the client.
+}
+
+#[test]
+fn a_pick_from_the_local_set_holds_in_the_cluster_set() {
+    let web = Service { external_local: true, ..sticky("web") };
+    let (bed, crowd) = start(&web);
+    let local = crowd.pinned(web.vip(), &["a2"]);
+    assert_eq!(crowd.picks(web.cluster_ip()), local);
+}
+
+#[test]
+fn of_two_endpoints_that_know_a_client_the_first_in_address_order_wins() {
+    let web = Service { external_local: true, ..sticky("web") };
+    let (bed, crowd) = start(&web);
+    crowd.pinned(web.cluster_ip(), BOTH);
+    let local = crowd.pinned(web.vip(), &["a2"]);
     assert_eq!(crowd.picks(web.cluster_ip()), local);
 }
 
