@@ -104,7 +104,7 @@ fn affinity_holds_only_within_the_set_in_force() {
 #[test]
 fn a_pick_from_the_local_set_holds_in_the_cluster_set() {
     let web = Service { external_local: true, ..sticky("web") };
-    let (bed, crowd) = start(&web);
+    let (_bed, crowd) = start(&web);
     let local = crowd.pinned(web.vip(), &["a2"]);
     assert_eq!(crowd.picks(web.cluster_ip()), local);
 }
@@ -112,7 +112,7 @@ fn a_pick_from_the_local_set_holds_in_the_cluster_set() {
 #[test]
 fn of_two_endpoints_that_know_a_client_the_first_in_address_order_wins() {
     let web = Service { external_local: true, ..sticky("web") };
-    let (bed, crowd) = start(&web);
+    let (_bed, crowd) = start(&web);
     crowd.pinned(web.cluster_ip(), BOTH);
     let local = crowd.pinned(web.vip(), &["a2"]);
     assert_eq!(crowd.picks(web.cluster_ip()), local);
