@@ -14,6 +14,8 @@ use crate::{Configz, FeatureGates, Logging};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub mode: Mode,
+    /// The modes to try after `mode`, which is not among them.
+    pub fallback_modes: Vec<Mode>,
     pub client: Client,
     /// A folder of manifests to read in place of an API server.
     pub manifests: Option<PathBuf>,

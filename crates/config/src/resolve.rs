@@ -36,6 +36,7 @@ pub fn config(
     let version = values.text(&table::VERSION);
     Config {
         mode,
+        fallback_modes: checker.fallback_modes(mode),
         client: checker.client(),
         manifests: values.non_empty(&MANIFESTS),
         config_file: values.non_empty(&CONFIG),
@@ -127,6 +128,24 @@ impl Checker<'_> {
             self.refuse(setting, "must be greater than 0");
         }
         Duration::from_nanos(nanoseconds.try_into().unwrap_or_default())
+    }
+
+    fn fallback_modes(&mut self, requested: Mode) -> Vec<Mode> {
+        if !self.values.is_given(&FALLBACK_MODES) && requested == Mode::Ipvs {
+            return vec![Mode::Iptables];
+        }
+        let mut modes = Vec::new();
+        for name in self.values.list(&FALLBACK_MODES) {
+            match Mode::from_name(&name) {
+                Some(mode) if mode == requested || modes.contains(&mode) => {}
+                Some(mode) => modes.push(mode),
+                None => {
+                    let rule = format!("must be one of {}", Mode::ALL.map(Mode::name).join(", "));
+                    self.findings.refuse(self.values.name(&FALLBACK_MODES), &name, rule);
+                }
+            }
+        }
+        modes
     }
 
     fn client(&mut self) -> Client {

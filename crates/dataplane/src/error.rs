@@ -13,6 +13,11 @@ pub enum Error {
          nft_numgen and nft_reject_ipv4, and for IPv6 nft_fib_ipv6 and nft_reject_ipv6. Load them with modprobe -a"
     )]
     Unsupported(fairlead_netlink::Error),
+    /// The node lacks something that the mode needs. The text names it, and the remedy.
+    #[error("{0}")]
+    Missing(String),
+    #[error(transparent)]
+    Iptables(#[from] crate::xtables::Failure),
     #[error(transparent)]
     Kernel(#[from] fairlead_netlink::Error),
     #[error("cannot start a thread: {0}")]
@@ -20,6 +25,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether waiting would not help, and another mode might.
+    pub fn is_missing_capability(&self) -> bool {
+        matches!(self, Self::Unsupported(_) | Self::Missing(_))
+    }
+
     /// For a request that fails only where the process or the kernel is not fit to run the proxy.
     pub(crate) fn diagnose(error: fairlead_netlink::Error) -> Self {
         match error.errno() {

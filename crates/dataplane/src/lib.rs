@@ -3,7 +3,10 @@
 mod backoff;
 pub mod conntrack;
 mod error;
+pub mod leftovers;
 pub mod nftables;
+pub mod sysctl;
+pub mod xtables;
 
 use std::time::{Duration, Instant};
 
@@ -13,6 +16,19 @@ pub use error::Error;
 
 /// One proxy mode. Creating it probes the kernel and writes nothing; dropping it leaves the rules in place.
 pub trait Dataplane: Send {
+    /// False for a family that the kernel cannot proxy in this mode.
+    fn serves(&self, _family: Family) -> bool {
+        true
+    }
+
+    /// Sets what needs more privilege than the rules do, such as sysctls. `--init-only` ends after this.
+    fn prepare(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// What is this mode's own, and so no leftover.
+    fn spared(&self) -> leftovers::Spared;
+
     /// Whether an earlier run, of this proxy or another, has left rules of this mode.
     fn holds_rules(&mut self) -> Result<bool, Error>;
 

@@ -21,6 +21,7 @@ use fairlead_netlink::nftables::{Batch, Nftables};
 use self::keeper::Keeper;
 use self::kernel::{Kernel, table};
 use self::watchman::Watchman;
+use crate::leftovers::Spared;
 use crate::{Dataplane, Error, Observer, Outcome};
 
 pub struct NftablesMode {
@@ -40,8 +41,12 @@ impl NftablesMode {
 }
 
 impl Dataplane for NftablesMode {
+    fn spared(&self) -> Spared {
+        Spared { nftables: true, ..Spared::default() }
+    }
+
     fn holds_rules(&mut self) -> Result<bool, Error> {
-        Ok(self.socket.has_table(table(Family::V4))? || self.socket.has_table(table(Family::V6))?)
+        has_tables()
     }
 
     fn sync(&mut self, planner: &Planner, family: Family, changed: &[Frontend]) -> Result<Outcome, Error> {
@@ -59,17 +64,23 @@ impl Dataplane for NftablesMode {
     }
 }
 
-/// Removes the mode's tables, whichever proxy wrote them.
-pub fn clean_up() -> Result<(), Error> {
+pub(crate) fn has_tables() -> Result<bool, Error> {
     let mut socket = connect()?;
+    Ok(socket.has_table(table(Family::V4))? || socket.has_table(table(Family::V6))?)
+}
+
+/// Removes the mode's tables, whichever proxy wrote them, and says whether there were any.
+pub fn clean_up() -> Result<bool, Error> {
+    let (mut socket, mut found_any) = (connect()?, false);
     for table in Family::BOTH.map(table) {
         if socket.has_table(table)? {
             let mut batch = Batch::new(table);
             batch.delete_table();
             socket.commit(batch)?;
+            found_any = true;
         }
     }
-    Ok(())
+    Ok(found_any)
 }
 
 fn connect() -> Result<Nftables, Error> {

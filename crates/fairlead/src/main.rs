@@ -9,6 +9,7 @@ mod host;
 mod http;
 mod logging;
 mod metrics;
+mod mode;
 mod proxy;
 mod readiness;
 mod sync;
@@ -43,11 +44,10 @@ fn run() -> Result<()> {
             info!(path = %path.display(), "Wrote the configuration");
             Ok(())
         }
-        Action::Cleanup { config, .. } => {
+        Action::Cleanup { config, ipvs } => {
             exit::on_signals(exit::Stop::IsAFailure)?;
             start_logging(&config.logging, &warnings)?;
-            sync::clean_up()?;
-            Ok(())
+            mode::clean_up(ipvs)
         }
         Action::Run(config) => {
             exit::on_signals(if config.init_only { exit::Stop::IsAFailure } else { exit::Stop::IsTheNormalEnd })?;

@@ -8,7 +8,7 @@ mod series;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fairlead_config::FeatureGates;
+use fairlead_config::{FeatureGates, Mode};
 use fairlead_core::{Family, PerFamily};
 use fairlead_source::Source;
 use parking_lot::Mutex;
@@ -69,7 +69,7 @@ struct Changes {
 }
 
 impl Metrics {
-    pub fn new(families: PerFamily<bool>) -> Self {
+    pub fn new(families: PerFamily<bool>, requested: Mode, mode: Mode) -> Self {
         let mut registry = Registry::default();
         registry.register_collector(Box::new(process::Process));
         let host_faults = Labelled::default();
@@ -78,17 +78,19 @@ impl Metrics {
             "Faults of the host that the proxy works around",
             host_faults.clone(),
         );
+        let modes = prometheus_client::metrics::family::Family::<_, Gauge>::default();
+        modes.get_or_create(&[("mode", mode.name()), ("requested", requested.name())]).set(1);
+        registry.register("fairlead_proxy_mode", "1 for the mode in use, with the one that was asked for", modes);
         let mut upstream = Upstream { registry: &mut registry, families };
+        let (sync_failures, cleanup_failures) = upstream.failures(mode);
         let series = Series {
             sync_duration: upstream.durations("sync_proxy_rules_duration_seconds", "Time taken by each sync"),
             full_sync_duration: upstream
                 .durations("sync_full_proxy_rules_duration_seconds", "Time taken by each sync of all rules"),
             partial_sync_duration: upstream
                 .durations("sync_partial_proxy_rules_duration_seconds", "Time taken by each sync of what changed"),
-            sync_failures: upstream
-                .counters("sync_proxy_rules_nftables_sync_failures", "Transactions that nftables refused"),
-            cleanup_failures: upstream
-                .counters("sync_proxy_rules_nftables_cleanup_failures", "Failed removals of stale nftables objects"),
+            sync_failures,
+            cleanup_failures,
             network_programming: upstream.add(
                 "network_programming_duration_seconds",
                 "Time from a change of a Pod or Service to its commit on this node",
@@ -134,11 +136,11 @@ impl Metrics {
         self.0.sync_duration.of(family).observe(duration);
     }
 
-    pub fn nftables_sync_failed(&self, family: Family) {
+    pub fn sync_failed(&self, family: Family) {
         self.0.sync_failures.of(family).inc();
     }
 
-    pub fn nftables_cleanup_failed(&self, family: Family) {
+    pub fn cleanup_failed(&self, family: Family) {
         self.0.cleanup_failures.of(family).inc();
     }
 
@@ -238,6 +240,21 @@ impl Upstream<'_> {
             counters.of(family);
         }
         self.add(name, help, counters)
+    }
+
+    /// The counters of failed writes and of failed clean-ups, under the names that the mode has for them.
+    fn failures(&mut self, mode: Mode) -> (ByFamily<Counter>, ByFamily<Counter>) {
+        if mode == Mode::Nftables {
+            return (
+                self.counters("sync_proxy_rules_nftables_sync_failures", "Transactions that nftables refused"),
+                self.counters(
+                    "sync_proxy_rules_nftables_cleanup_failures",
+                    "Failed removals of stale nftables objects",
+                ),
+            );
+        }
+        let restores = self.counters("sync_proxy_rules_iptables_restore_failures", "Writes of rules that failed");
+        (restores.clone(), restores)
     }
 
     fn changes(&mut self, noun: &str, kind: &str) -> Changes {

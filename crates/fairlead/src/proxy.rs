@@ -10,8 +10,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use fairlead_config::{Config, KUBERNETES_VERSION, Mode, VERSION};
+use anyhow::{Context, Result, anyhow, bail};
+use fairlead_config::{Config, KUBERNETES_VERSION, VERSION};
 use fairlead_core::{Event, Family, PerFamily};
 use fairlead_source::{
     ApiSettings, Detectors, ManifestSettings, Notice, Origin, Recorder, Regarding, Settings, Source,
@@ -26,6 +26,7 @@ use crate::health_ports::{self, HealthPorts};
 use crate::host;
 use crate::http::{MetricsPort, Probes};
 use crate::metrics::{HostFault, Metrics};
+use crate::mode;
 use crate::sync::Syncer;
 use servers::Server;
 
@@ -34,14 +35,14 @@ const LAST_WORDS: Duration = Duration::from_secs(1);
 
 /// `--init-only`: does what needs privilege, so that a later run has nothing to write.
 pub fn prepare_node(config: &Config) -> Result<()> {
-    check_mode(config)?;
+    let mut chosen = mode::choose(config, usable_families(config)?)?;
     host::conntrack::tune(&config.conntrack);
+    chosen.dataplane.prepare()?;
     info!("The node is prepared, and --init-only asks for no more");
     Ok(())
 }
 
 pub fn run(config: Config) -> Result<Infallible> {
-    check_mode(&config)?;
     runtime()?.block_on(start(Arc::new(config)))
 }
 
@@ -49,15 +50,16 @@ async fn start(config: Arc<Config>) -> Result<Infallible> {
     let node_name = host::node_name(&config);
     info!(version = VERSION, kubernetes = KUBERNETES_VERSION, mode = %config.mode, node = node_name, "Starting fairlead");
 
-    let families = usable_families(&config)?;
-    let (health, metrics) = (Health::new(config.sync.period, families), Metrics::new(families));
+    let mut chosen = mode::choose(&config, usable_families(&config)?)?;
+    let (mode, families, fallback) = (chosen.mode, chosen.families, chosen.fallback.take());
+    let (health, metrics) = (Health::new(config.sync.period, families), Metrics::new(families, config.mode, mode));
     if !families.v6 {
-        warn!("IPv6 is turned off on this node, so only IPv4 is proxied");
+        warn!("IPv6 is turned off or unusable on this node, so only IPv4 is proxied");
         metrics.host_fault(HostFault::NoIpv6);
     }
     let config_watch = config.config_file.as_deref().and_then(|path| watch(path, &metrics));
     let (health_ports, health_port_changes) = HealthPorts::new();
-    let syncer = Syncer::new(&config, families, health.clone(), metrics.clone(), health_ports)?;
+    let mut syncer = Syncer::new(&config, chosen, health.clone(), metrics.clone(), health_ports)?;
     let source = Source::new(source_settings(&config, &node_name, syncer.kernel_is_empty()))?;
     let (recorder, status) = (source.recorder(), source.status());
     metrics.describe(&config.gates, &health, &source);
@@ -76,14 +78,18 @@ async fn start(config: Arc<Config>) -> Result<Infallible> {
 
     host::settle_process(&config);
     tune_conntrack(&config, &metrics, &recorder);
+    syncer.prepare()?;
     post(&recorder, false, "Starting", String::new());
+    if let Some(reason) = fallback {
+        post(&recorder, true, "ProxyModeFallback", format!("Using the {mode} mode, since {reason}"));
+    }
 
     let (sink, node_ips, heartbeat) = (syncer.sink(), syncer.node_ips(), health.heartbeat("source"));
     let source_ended = spawn("source", move || runtime()?.block_on(follow(source, sink, heartbeat)))?;
     let sync_ended = spawn("sync", move || syncer.run())?;
 
     let probes = Probes { health: health.clone(), metrics: metrics.clone(), source: status };
-    let metrics_port = MetricsPort::new(config.clone(), metrics.clone(), move || {
+    let metrics_port = MetricsPort::new(config.clone(), mode, metrics.clone(), move || {
         let node_ips = node_ips.get();
         Family::BOTH.into_iter().filter_map(|family| node_ips[family]).collect()
     });
@@ -96,16 +102,6 @@ async fn start(config: Arc<Config>) -> Result<Infallible> {
         never = metrics_server.run(move |request| metrics_port.answer(request)) => match never {},
         never = health_ports.run(health_port_changes) => match never {},
     }
-}
-
-fn check_mode(config: &Config) -> Result<()> {
-    ensure!(
-        config.mode == Mode::Nftables,
-        "the {} mode is not available in this version: give --proxy-mode=nftables, or set mode to nftables in the \
-         configuration file",
-        config.mode
-    );
-    Ok(())
 }
 
 fn usable_families(config: &Config) -> Result<PerFamily<bool>> {

@@ -14,8 +14,7 @@ use anyhow::Result;
 use fairlead_config::Config;
 use fairlead_core::{Changes, Event, Family, Inbox, PerFamily, Planner, Settings, Update};
 use fairlead_dataplane::conntrack::Sweeper;
-use fairlead_dataplane::nftables::{self, NftablesMode};
-use fairlead_dataplane::{Dataplane, Written};
+use fairlead_dataplane::{Dataplane, Written, leftovers};
 use tracing::{debug, info};
 
 use self::audit::Auditor;
@@ -28,6 +27,7 @@ use crate::health::{Health, Heartbeat};
 use crate::health_ports::HealthPorts;
 use crate::host;
 use crate::metrics::{Metrics, STARTED, SyncKind};
+use crate::mode::{Chosen, Switch};
 
 pub struct Syncer {
     families: PerFamily<bool>,
@@ -37,6 +37,7 @@ pub struct Syncer {
     planner: Planner,
     dataplane: Box<dyn Dataplane>,
     kernel_was_empty: bool,
+    switch: Switch,
     sweeper: Sweeper,
     publisher: Publisher,
     auditor: Auditor,
@@ -56,14 +57,15 @@ impl Syncer {
     /// Probes the kernel, and writes nothing.
     pub fn new(
         config: &Config,
-        families: PerFamily<bool>,
+        chosen: Chosen,
         health: Health,
         metrics: Metrics,
         health_ports: HealthPorts,
     ) -> Result<Self> {
         let (mailbox, heartbeat) = (Arc::<Mailbox>::default(), health.heartbeat("sync"));
-        let instruments = SyncInstruments::new(&metrics, mailbox.clone(), heartbeat.clone());
-        let mut dataplane = NftablesMode::open(config.masquerade.bit, Arc::new(instruments))?;
+        chosen.report_to(SyncInstruments::new(&metrics, mailbox.clone(), heartbeat.clone()));
+        let min_period = chosen.min_sync_period(config);
+        let Chosen { families, mut dataplane, .. } = chosen;
         let settings = Settings {
             node_name: host::node_name(config).into(),
             families,
@@ -76,12 +78,12 @@ impl Syncer {
         };
         Ok(Self {
             families,
-            // A change is cheap here, so the default period would only delay it.
-            min_period: if config.sync.min_period_is_default { Duration::ZERO } else { config.sync.min_period },
+            min_period,
             mailbox,
             planner: Planner::new(settings),
-            kernel_was_empty: !dataplane.holds_rules()?,
-            dataplane: Box::new(dataplane),
+            kernel_was_empty: !dataplane.holds_rules()? && !leftovers::any_rules()?,
+            dataplane,
+            switch: Switch::new(health.clone()),
             sweeper: Sweeper::start(SweepInstruments::new(&metrics, health.heartbeat("conntrack")))?,
             publisher: Publisher::new(health.clone(), &metrics, health_ports),
             auditor: Auditor::new(config.detectors.cache_mutation),
@@ -92,6 +94,11 @@ impl Syncer {
             has_planned: false,
             triggers: PerFamily::default(),
         })
+    }
+
+    /// Sets the mode's sysctls.
+    pub fn prepare(&mut self) -> Result<()> {
+        Ok(self.dataplane.prepare()?)
     }
 
     /// Whether there are no rules that an out-of-date list could undo.
@@ -161,19 +168,26 @@ impl Syncer {
     fn sync(&mut self, began: Instant, changes: Option<Changes>) -> Result<()> {
         let planning = began.elapsed();
         let (mut problems, mut is_behind) = (Vec::new(), false);
-        let families = self.families;
+        let (families, leftovers_are_gone) = (self.families, self.switch.take_removed());
         for family in Family::BOTH.into_iter().filter(|family| families[*family]) {
             let began = Instant::now();
             let changed = changes.as_ref().map_or(&[][..], |changes| &changes.frontends[family]);
             let outcome = self.dataplane.sync(&self.planner, family, changed)?;
             let took = planning + began.elapsed();
             self.sweeper.follow(&self.planner, family, &outcome.written);
+            if leftovers_are_gone {
+                self.sweeper.follow(&self.planner, family, &Written::Everything { former: Vec::new() });
+            }
             self.account(family, &outcome.written, changes.is_some(), took);
             is_behind |= outcome.written == Written::Behind;
             problems.extend(outcome.problem.map(|problem| format!("{family}: {problem}")));
         }
         self.health.set_problem("rules", (!problems.is_empty()).then(|| problems.join("; ")));
         self.publisher.publish(&self.planner, changes, self.dataplane.skipped(), is_behind);
+        if !is_behind {
+            let mailbox = self.mailbox.clone();
+            self.switch.begin(self.dataplane.spared(), move || mailbox.wake())?;
+        }
         Ok(())
     }
 
@@ -206,9 +220,4 @@ fn objects_in<T>(update: &Update<T>) -> usize {
         Update::Listed(objects) => objects.len(),
         Update::Put(_) | Update::Removed(_) => 1,
     }
-}
-
-/// `--cleanup`
-pub fn clean_up() -> Result<()> {
-    Ok(nftables::clean_up()?)
 }

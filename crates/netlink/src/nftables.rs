@@ -11,7 +11,7 @@ mod uapi;
 
 pub use batch::{Batch, Hook, HookPoint, Table};
 pub use jhash::jhash;
-pub use monitor::{Commit, Monitor, Notification, Writer};
+pub use monitor::{Commit, Monitor, Muter, Notification, Writer};
 pub use read::{ChainInfo, Element};
 pub use rule::{Rule, Side, Statement, Value, Verdict};
 pub use set::{Datum, Field, SetSpec};
@@ -48,5 +48,7 @@ impl Nftables {
 
 pub(crate) fn decode_everything(message: &Message<'_>) {
     let _ = (read::chain(message, ""), read::comment(message), read::elements(message).count());
-    monitor::Tally::default().add(message, "");
+    for scope in [monitor::Scope::Table(""), monitor::Scope::IptablesChains(str::is_empty)] {
+        monitor::Tally::default().add(message, scope);
+    }
 }

@@ -36,12 +36,14 @@ impl Socket {
             sockopt::set_socket_recv_buffer_size_force(&socket.fd, SUBSCRIBER_BUFFER)
                 .or_else(|_| sockopt::set_socket_recv_buffer_size(&socket.fd, SUBSCRIBER_BUFFER))?;
             let port = SocketAddrNetlink::try_from(net::getsockname(&ignored.fd)?)?.pid();
-            SockRef::from(&socket.fd)
-                .attach_filter(&not_from(port))
-                .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?;
+            ignore(&socket.fd, port)?;
             Ok(socket)
         };
         subscribe().map_err(Error::refused("subscribe to netfilter's notifications"))
+    }
+
+    pub fn duplicate(&self) -> Result<OwnedFd, Error> {
+        rustix::io::fcntl_dupfd_cloexec(&self.fd, 0).map_err(Error::refused("duplicate a socket"))
     }
 
     fn bound_to(groups: u32) -> Result<Self, Errno> {
@@ -102,6 +104,11 @@ impl Socket {
         status.filter(|_| complete).ok_or(Error::AnswerLost)?.map_err(Error::refused(action))?;
         if interrupted { Err(Error::Interrupted) } else { Ok(()) }
     }
+}
+
+pub fn ignore(socket: &OwnedFd, port: u32) -> Result<(), Errno> {
+    let attached = SockRef::from(socket).attach_filter(&not_from(port));
+    attached.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))
 }
 
 /// A classic BPF program. One datagram never mixes the notifications of two senders.

@@ -126,7 +126,7 @@ impl Cluster {
         }
     }
 
-    /// The usual command line for `node`: nftables mode, the `ClusterCIDR` detector, and this cluster's objects.
+    /// The usual command line for `node`: the mode under test, the `ClusterCIDR` detector, and this cluster's objects.
     pub fn proxy(&self, program: &Program, node: &Node) -> Launch {
         let source = match &*self.store {
             Store::Api { server, .. } => format!("--kubeconfig={}", server.kubeconfig(Credentials::Token).display()),
@@ -134,11 +134,13 @@ impl Cluster {
         };
         let launch = program.on(node).flags(&[
             &source,
-            "--proxy-mode=nftables",
+            &format!("--proxy-mode={}", crate::mode()),
+            "--fallback-modes=",
             &format!("--hostname-override={}", node.node_name),
             &format!("--cluster-cidr={}", POD_CIDRS.join(",")),
         ]);
-        if program.is_go { launch.flag("--iptables-min-sync-period=0") } else { launch }
+        let launch = if program.is_go { launch.without("--fallback-modes") } else { launch };
+        if program.is_go || crate::mode() == "iptables" { launch.flag("--iptables-min-sync-period=0") } else { launch }
     }
 
     /// Creates or replaces an object, which lasts as long as the cluster.

@@ -47,7 +47,7 @@ pub use http::Response;
 pub use metrics::{Metrics, Sample};
 pub use objects::{Endpoint, Kind, Port, Service, Slice, merge, node, service_cidr};
 pub use process::Process;
-pub use proxy::{Launch, Program, Proxy};
+pub use proxy::{Launch, Program, Proxy, mode};
 pub use relay::Relay;
 pub use rustix::process::Signal;
 pub use scratch::scratch_dir;

@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
+use std::sync::LazyLock;
 
 use crate::{Host, Metrics, Process, Response, eventually, tools};
 
@@ -12,6 +13,13 @@ const DETECTORS: [&str; 3] = [
     "KUBE_WATCHLIST_INCONSISTENCY_DETECTOR",
     "KUBE_LIST_FROM_CACHE_INCONSISTENCY_DETECTOR",
 ];
+
+/// The proxy mode under test: `FAIRLEAD_TEST_MODE`, or else `nftables`.
+pub fn mode() -> &'static str {
+    static MODE: LazyLock<String> =
+        LazyLock::new(|| std::env::var("FAIRLEAD_TEST_MODE").unwrap_or_else(|_| "nftables".into()));
+    &MODE
+}
 
 #[derive(Clone, Debug)]
 pub struct Program {

@@ -36,6 +36,9 @@ table! {
         WRITE_CONFIG_TO = flag("write-config-to", File, "", "Write the effective configuration as YAML, and exit.");
         MODE = flag("proxy-mode", Choice(&["iptables", "ipvs", "nftables"]), "iptables", "How Services are programmed.")
             .field("mode").defaulted();
+        FALLBACK_MODES = flag("fallback-modes", List("MODE,..."), "",
+            "The modes to try, in order, when the node lacks something that the proxy mode needs. Unset, it is \
+            iptables in ipvs mode. An empty list makes the lack fatal.").own();
         GATES = flag("feature-gates", Gates, "", "Turn features on or off. Gates of other components are ignored.")
             .field("featureGates");
         CLEANUP = flag("cleanup", Bool, "", "Remove the proxy's rules, and exit.");

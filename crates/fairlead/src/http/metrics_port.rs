@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use fairlead_config::Config;
+use fairlead_config::{Config, Mode};
 use http::{Method, StatusCode};
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::counter::Counter;
@@ -17,6 +17,8 @@ use crate::metrics::{Metrics, STARTED, unix_seconds};
 
 pub struct MetricsPort {
     config: Arc<Config>,
+    /// The one in use.
+    mode: Mode,
     metrics: Metrics,
     node_ips: Box<dyn Fn() -> Vec<IpAddr> + Send + Sync>,
     ping: Ping,
@@ -25,10 +27,11 @@ pub struct MetricsPort {
 impl MetricsPort {
     pub fn new(
         config: Arc<Config>,
+        mode: Mode,
         metrics: Metrics,
         node_ips: impl Fn() -> Vec<IpAddr> + Send + Sync + 'static,
     ) -> Self {
-        Self { config, metrics, node_ips: Box::new(node_ips), ping: Ping::new() }
+        Self { config, mode, metrics, node_ips: Box::new(node_ips), ping: Ping::new() }
     }
 
     pub fn answer(&self, request: &Request) -> Response {
@@ -39,7 +42,7 @@ impl MetricsPort {
             "/metrics/slis" => exposition(self.ping.encode()),
             "/healthz" => self.ping.check(request.uri().query().unwrap_or_default()),
             "/healthz/ping" => text(StatusCode::OK, "ok"),
-            "/proxyMode" => text(StatusCode::OK, config.mode.name()),
+            "/proxyMode" => text(StatusCode::OK, self.mode.name()),
             "/configz" => verdict(true, config.configz(&(self.node_ips)()).to_string()),
             "/flagz" if config.gates.component_flagz => zpages::flagz(request, config),
             "/statusz" if config.gates.component_statusz => zpages::statusz(request),

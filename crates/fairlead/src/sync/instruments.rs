@@ -70,8 +70,8 @@ impl Observer for SyncInstruments {
                 self.commits.observe(took);
                 self.longest_commit.set(self.longest_commit.get().max(took.as_secs_f64()));
             }
-            Incident::Refused => self.metrics.nftables_sync_failed(family),
-            Incident::CleanUpFailed => self.metrics.nftables_cleanup_failed(family),
+            Incident::Refused => self.metrics.sync_failed(family),
+            Incident::CleanUpFailed => self.metrics.cleanup_failed(family),
             Incident::Repaired(damage) => drop(self.repairs[damage as usize].inc()),
             Incident::RepairDelayed => drop(self.delayed_repairs.inc()),
         }

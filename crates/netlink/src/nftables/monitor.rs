@@ -1,6 +1,7 @@
-//! Hears of other writers' commits to the tables of one name.
+//! Hears of other writers' commits to the tables of one name, or to some of iptables' chains.
 
 use std::collections::BTreeSet;
+use std::os::fd::OwnedFd;
 use std::{fmt, mem};
 
 use rustix::io::Errno;
@@ -8,18 +9,37 @@ use rustix::net::RecvFlags;
 
 use super::Nftables;
 use super::uapi::*;
-use crate::socket::Socket;
-use crate::wire::{self, Message};
+use crate::socket::{self, Socket};
+use crate::wire::{self, Attributes, Message};
 use crate::{Error, Family};
 
 const NFNLGRP_NFTABLES: u32 = 7;
 const NFTA_GEN_PROC_PID: u16 = 2;
 const NFTA_GEN_PROC_NAME: u16 = 3;
+const NFTA_RULE_EXPRESSIONS: u16 = 4;
+/// `NFTA_EXPR_DATA`, `NFTA_IMMEDIATE_DATA`, `NFTA_DATA_VERDICT` and `NFTA_VERDICT_CHAIN` all have this number.
+const TOWARDS_THE_CHAIN: u16 = 2;
 
 pub struct Monitor {
     socket: Socket,
-    table: &'static str,
+    scope: Scope,
     tally: Tally,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Scope {
+    Table(&'static str),
+    IptablesChains(fn(&str) -> bool),
+}
+
+/// Keeps one sender's commits from a [`Monitor`].
+pub struct Muter(OwnedFd);
+
+impl Muter {
+    /// Takes the sender's port, and forgets the one before.
+    pub fn mute(&self, port: Option<u32>) -> Result<(), Error> {
+        socket::ignore(&self.0, port.unwrap_or(u32::MAX)).map_err(Error::refused("filter notifications"))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,18 +74,29 @@ impl fmt::Display for Writer {
 impl Nftables {
     /// The monitor does not hear of this socket's own commits.
     pub fn monitor(&self, table: &'static str) -> Result<Monitor, Error> {
-        Ok(Monitor { socket: Socket::subscribe(NFNLGRP_NFTABLES, &self.0)?, table, tally: Tally::default() })
+        Ok(Monitor {
+            socket: Socket::subscribe(NFNLGRP_NFTABLES, &self.0)?,
+            scope: Scope::Table(table),
+            tally: Tally::default(),
+        })
     }
 }
 
 impl Monitor {
+    /// Hears of changes to the chains that `owns` picks in iptables' tables, and of the loss of a jump to one.
+    pub fn of_iptables_chains(owns: fn(&str) -> bool) -> Result<(Self, Muter), Error> {
+        let socket = Socket::subscribe(NFNLGRP_NFTABLES, &Socket::open()?)?;
+        let muter = Muter(socket.duplicate()?);
+        Ok((Self { socket, scope: Scope::IptablesChains(owns), tally: Tally::default() }, muter))
+    }
+
     /// Blocks until there is something to tell.
     pub fn wait(&mut self) -> Result<Notification, Error> {
         loop {
             match self.socket.receive(RecvFlags::empty()) {
                 Ok(datagram) => {
                     // A commit's last message comes in a datagram of its own.
-                    let commits = wire::messages(datagram).filter_map(|message| self.tally.add(&message, self.table));
+                    let commits = wire::messages(datagram).filter_map(|message| self.tally.add(&message, self.scope));
                     if let Some(commit) = commits.last() {
                         return Ok(Notification::Commit(commit));
                     }
@@ -82,12 +113,34 @@ impl Monitor {
     }
 }
 
+impl Scope {
+    fn covers(self, message: &Message<'_>) -> Option<bool> {
+        let attributes = message.attributes();
+        let table = attributes.text(NFTA_TABLE_NAME)?;
+        let owns = match self {
+            Self::Table(name) => return Some(table == name),
+            Self::IptablesChains(owns) => ["filter", "nat", "mangle"].contains(&table).then_some(owns)?,
+        };
+        Some(match message.kind {
+            NFT_MSG_NEWCHAIN | NFT_MSG_DELCHAIN => owns(attributes.text(NFTA_CHAIN_NAME)?),
+            NFT_MSG_NEWRULE => owns(attributes.text(NFTA_RULE_CHAIN)?),
+            NFT_MSG_DELRULE => owns(attributes.text(NFTA_RULE_CHAIN)?) || owns(jump_target(attributes)?),
+            kind => kind == NFT_MSG_DELTABLE,
+        })
+    }
+}
+
+fn jump_target(rule: Attributes<'_>) -> Option<&str> {
+    let (_, last) = rule.nested(NFTA_RULE_EXPRESSIONS)?.iter().last()?;
+    (0..3).try_fold(Attributes(last), |outer, _| outer.nested(TOWARDS_THE_CHAIN))?.text(TOWARDS_THE_CHAIN)
+}
+
 /// What the commit that is being told of has changed so far.
 #[derive(Default)]
 pub(super) struct Tally(BTreeSet<(Family, Option<String>)>);
 
 impl Tally {
-    pub(super) fn add(&mut self, message: &Message<'_>, table: &str) -> Option<Commit> {
+    pub(super) fn add(&mut self, message: &Message<'_>, scope: Scope) -> Option<Commit> {
         let attributes = message.attributes();
         if message.kind == NFT_MSG_NEWGEN {
             return (!self.0.is_empty()).then(|| Commit {
@@ -99,7 +152,7 @@ impl Tally {
                 changed: mem::take(&mut self.0),
             });
         }
-        if attributes.text(NFTA_TABLE_NAME)? == table {
+        if scope.covers(message)? {
             let is_element = [NFT_MSG_NEWSETELEM, NFT_MSG_DELSETELEM].contains(&message.kind);
             let set = attributes.text(NFTA_SET_NAME).filter(|_| is_element);
             self.0.insert((message.family()?, set.map(str::to_owned)));

@@ -1,0 +1,67 @@
+//! What other modes, ours or the Go proxy's, have left in the kernel. Where there is nothing, no program runs.
+
+mod chains;
+
+use fairlead_core::Family;
+
+use crate::xtables::{Backend, Table};
+use crate::{Error, nftables};
+
+/// What is spared, because it is serving or because the operator said so.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Spared {
+    /// The `kube-proxy` tables.
+    pub nftables: bool,
+    /// The iptables chains of one backend that this picks.
+    pub chains: Option<(Backend, IsOwn)>,
+    /// The virtual servers, the ipsets and `kube-ipvs0`.
+    pub ipvs: bool,
+}
+
+pub type IsOwn = fn(Table, &str) -> bool;
+
+/// Whether any mode has rules in the kernel.
+pub fn any_rules() -> Result<bool, Error> {
+    for backend in Backend::BOTH {
+        for family in Family::BOTH {
+            if backend.has_any(family, Table::Nat, &chains::ENTRANCES)? {
+                return Ok(true);
+            }
+        }
+    }
+    without_nftables(nftables::has_tables())
+}
+
+#[derive(Debug, Default)]
+pub struct Removal {
+    pub found_any: bool,
+    pub failures: Vec<Error>,
+}
+
+/// Removes all that it can. Rules go before the ipsets that they name.
+pub fn remove(spared: Spared) -> Removal {
+    let mut removal = Removal::default();
+    if !spared.nftables {
+        removal.note(without_nftables(nftables::clean_up()));
+    }
+    for backend in Backend::BOTH {
+        let is_own = spared.chains.filter(|(serving, _)| *serving == backend).map(|(_, is_own)| is_own);
+        for family in Family::BOTH {
+            removal.note(chains::remove(backend, family, is_own.unwrap_or(|_, _| false)));
+        }
+    }
+    removal
+}
+
+impl Removal {
+    /// Takes a step's answer to whether it found anything.
+    fn note(&mut self, step: Result<bool, Error>) {
+        self.found_any |= !matches!(step, Ok(false));
+        self.failures.extend(step.err());
+    }
+}
+
+/// A kernel without nftables has no tables.
+fn without_nftables(found: Result<bool, Error>) -> Result<bool, Error> {
+    if matches!(found, Err(Error::Unsupported(_))) { Ok(false) } else { found }
+}

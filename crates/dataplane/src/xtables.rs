@@ -1,0 +1,99 @@
+//! What every user of iptables needs: the host's backend, reading and writing its tables, and hearing of damage.
+
+mod backend;
+mod legacy;
+mod program;
+mod rules;
+mod watch;
+
+use std::sync::Arc;
+
+use fairlead_core::{Family, PerFamily};
+use fairlead_netlink::nftables::Muter;
+
+pub use self::backend::Backend;
+pub use self::program::Failure;
+use self::program::Programs;
+pub use self::rules::{Chain, Digest, Jump, Line, Script, Table, comment, target};
+pub use self::watch::{Suspicion, Watch};
+use crate::{Error, Observer};
+
+/// An empty chain in each table, whose loss shows that the table was flushed.
+pub const CANARY: &str = "KUBE-PROXY-CANARY";
+
+/// One backend's tables, in the network namespace of the calling thread.
+pub struct Xtables {
+    backend: Backend,
+    programs: PerFamily<Option<Programs>>,
+    /// Keeps our own commits from the watch.
+    muter: Option<Muter>,
+}
+
+impl Xtables {
+    /// The backend that the host uses. This writes nothing.
+    pub fn open() -> Result<Self, Error> {
+        Ok(Self::of(Backend::of_host()?))
+    }
+
+    pub fn of(backend: Backend) -> Self {
+        Self { backend, programs: PerFamily::from_fn(|family| Programs::find(backend, family)), muter: None }
+    }
+
+    pub fn backend(&self) -> Backend {
+        self.backend
+    }
+
+    /// Has the rules checked and not written. Their refusal is a missing capability; a held lock is none.
+    pub fn probe(&self, family: Family, table: Table, rules: &[&str]) -> Result<(), Error> {
+        const CHAIN: &str = "KUBE-PROXY-PROBE";
+        let mut script = Script::default();
+        script.replace(table, CHAIN, rules);
+        let test = || self.programs(family)?.test(&script);
+        match test().or_else(|failure| if failure.is_passing() { Ok(()) } else { test() }) {
+            Err(failure) if !failure.is_passing() => Err(Error::Missing(failure.to_string())),
+            _ => Ok(()),
+        }
+    }
+
+    /// Visits a table's chains, and then each chain's rules in order.
+    pub fn save(&self, family: Family, table: Table, visit: impl FnMut(Line<'_>)) -> Result<(), Failure> {
+        self.programs(family)?.save(table, visit)
+    }
+
+    /// Each table is one transaction: filter first, then nat. An empty script runs nothing.
+    pub fn restore(&self, family: Family, script: &Script) -> Result<(), Failure> {
+        if script.is_empty() { Ok(()) } else { self.programs(family)?.restore(script, self.muter.as_ref()) }
+    }
+
+    /// Makes a few chains and the jumps to them as given, and says whether any differed. Rules must be spelt as
+    /// `iptables-save` prints them, in any order of their options, or they always differ.
+    pub fn ensure(&self, family: Family, chains: &[Chain], jumps: &[Jump]) -> Result<bool, Failure> {
+        let mut script = Script::default();
+        for table in Table::ALL.into_iter().filter(|table| chains.iter().any(|chain| chain.table == *table)) {
+            let mut wanted = Vec::from_iter(chains.iter().filter(|chain| chain.table == table).map(|it| (it, None)));
+            let mut built_in = Vec::new();
+            self.save(family, table, |line| {
+                if let Some((_, held)) = wanted.iter_mut().find(|(chain, _)| chain.name == line.chain) {
+                    held.get_or_insert(Digest::default()).extend(line.rule);
+                }
+                built_in.extend(line.of_built_in_chain());
+            })?;
+            for (chain, _) in wanted.iter().filter(|(chain, held)| *held != Some(Digest::of(&chain.rules))) {
+                script.replace(table, &chain.name, &chain.rules);
+            }
+            script.ensure_jumps(table, jumps, &built_in);
+        }
+        self.restore(family, &script).map(|()| !script.is_empty())
+    }
+
+    /// Starts to watch for other writers' changes to the chains that `owns` picks, and to the jumps to them.
+    pub fn watch(&mut self, owns: fn(&str) -> bool, observer: Arc<dyn Observer>) -> Result<Watch, Error> {
+        let (watch, muter) = Watch::start(self.backend, owns, observer)?;
+        self.muter = muter;
+        Ok(watch)
+    }
+
+    fn programs(&self, family: Family) -> Result<&Programs, Failure> {
+        self.programs[family].as_ref().ok_or(Failure::NoProgram { backend: self.backend, family })
+    }
+}

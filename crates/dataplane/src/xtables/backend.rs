@@ -1,0 +1,89 @@
+//! Which of iptables' two backends holds which chains. Asking runs no program and creates no table.
+
+use std::fmt;
+
+use fairlead_core::Family;
+use fairlead_netlink::Errno;
+use fairlead_netlink::nftables::{self, Nftables};
+
+use super::program::Programs;
+use super::{CANARY, Table, legacy};
+use crate::{Error, kernel_family};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backend {
+    Nft,
+    Legacy,
+}
+
+impl Backend {
+    pub const BOTH: [Backend; 2] = [Self::Nft, Self::Legacy];
+
+    /// The one that the kubelet uses. Without a kubelet, the one behind `iptables-restore`, or else whichever is
+    /// installed, beginning with that of an earlier run.
+    pub(super) fn of_host() -> Result<Self, Error> {
+        let hinted = Self::holding(&["KUBE-IPTABLES-HINT", "KUBE-KUBELET-CANARY"])?;
+        if let Some(backend) = hinted.or_else(|| Programs::default_backend(Family::V4)) {
+            return Ok(backend);
+        }
+        let mut candidates = Self::holding(&[CANARY])?.into_iter().chain(Self::BOTH);
+        Ok(candidates.find(|backend| Programs::find(*backend, Family::V4).is_some()).unwrap_or(Self::Nft))
+    }
+
+    fn holding(chains: &[&str]) -> Result<Option<Self>, Error> {
+        for backend in Self::BOTH {
+            for family in Family::BOTH {
+                if backend.has_any(family, Table::Mangle, chains)? {
+                    return Ok(Some(backend));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// On the nft backend the cost does not follow the size of the table.
+    pub fn has_any(self, family: Family, table: Table, chains: &[&str]) -> Result<bool, Error> {
+        match self {
+            Self::Nft => ask_nftables(family, table, |socket, table| {
+                chains.iter().try_fold(false, |found, chain| Ok(found || socket.has_chain(table, chain)?))
+            }),
+            Self::Legacy => Ok(self.chains(family, table)?.iter().any(|chain| chains.contains(&chain.as_str()))),
+        }
+    }
+
+    /// The chains that are not built in.
+    pub fn chains(self, family: Family, table: Table) -> Result<Vec<String>, Error> {
+        match self {
+            Self::Nft => ask_nftables(family, table, |socket, table| {
+                let chains = if socket.has_table(table)? { socket.chains(table)? } else { Vec::new() };
+                Ok(chains.into_iter().filter(|chain| !chain.is_base()).map(|chain| chain.name).collect())
+            }),
+            Self::Legacy => legacy::chains(family, table).map_err(|error| {
+                let errno = Errno::from_io_error(&error).unwrap_or(Errno::IO);
+                Error::diagnose(fairlead_netlink::Error::Refused { action: "read legacy iptables".into(), errno })
+            }),
+        }
+    }
+}
+
+/// A kernel without nftables holds nothing.
+fn ask_nftables<T: Default>(
+    family: Family,
+    table: Table,
+    ask: impl FnOnce(&mut Nftables, nftables::Table) -> Result<T, fairlead_netlink::Error>,
+) -> Result<T, Error> {
+    let table = nftables::Table { family: kernel_family(family), name: table.name() };
+    match Nftables::open().and_then(|mut socket| ask(&mut socket, table)).map_err(Error::diagnose) {
+        Err(Error::Unsupported(_)) => Ok(T::default()),
+        answer => answer,
+    }
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Nft => "nft",
+            Self::Legacy => "legacy",
+        })
+    }
+}

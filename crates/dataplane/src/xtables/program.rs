@@ -1,0 +1,138 @@
+//! Runs `iptables-save` and `iptables-restore`.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::{env, thread};
+
+use fairlead_core::Family;
+use fairlead_netlink::nftables::Muter;
+
+use super::{Backend, Line, Script, Table};
+
+/// iptables' exit status when it cannot get the lock, and on the nft backend also when the kernel refuses a commit.
+const RESOURCE_PROBLEM: i32 = 4;
+const LONGEST_COMPLAINT: usize = 400;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    #[error("{0}-save and {0}-restore for the {backend} backend are not on the PATH; install iptables", stem(*.family))]
+    NoProgram { backend: Backend, family: Family },
+    #[error("another program holds the iptables lock, /run/xtables.lock")]
+    Locked,
+    /// It may have done all of its work, some or none.
+    #[error("{program} did not run to its end: {cause}")]
+    Interrupted { program: String, cause: String },
+    /// The table that it was at is unchanged, and so are those after it.
+    #[error("{program} failed: {complaint}")]
+    Refused { program: String, complaint: String },
+}
+
+impl Failure {
+    /// Whether it says nothing about the rules or about what the host can do.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Locked | Self::Interrupted { .. })
+    }
+}
+
+pub struct Programs {
+    backend: Backend,
+    save: PathBuf,
+    restore: PathBuf,
+}
+
+impl Programs {
+    pub fn find(backend: Backend, family: Family) -> Option<Self> {
+        let named = |stem: &str| {
+            let [save, restore] = ["save", "restore"].map(|verb| on_path(&format!("{stem}-{verb}")));
+            Some(Self { backend, save: save?, restore: restore? })
+        };
+        named(&format!("{}-{backend}", stem(family)))
+            .or_else(|| named(stem(family)).filter(|_| Self::default_backend(family) == Some(backend)))
+    }
+
+    /// The backend of the programs whose names do not say.
+    pub fn default_backend(family: Family) -> Option<Backend> {
+        let program = on_path(&format!("{}-restore", stem(family)))?;
+        let output = Command::new(program).arg("--version").output().ok().filter(|it| it.status.success())?;
+        Some(if String::from_utf8_lossy(&output.stdout).contains("nf_tables") { Backend::Nft } else { Backend::Legacy })
+    }
+
+    pub fn save(&self, table: Table, mut visit: impl FnMut(Line<'_>)) -> Result<(), Failure> {
+        let mut is_incompatible = false;
+        self.run(&self.save, &["-t", table.name()], |child| {
+            for line in BufReader::new(child.stdout.take().expect("the output is piped")).split(b'\n') {
+                let line = line?;
+                let line = String::from_utf8_lossy(&line);
+                // It says so in a comment, and ends as if the table were empty.
+                is_incompatible |= line.starts_with("# Table") && line.contains("incompatible");
+                Line::parse(&line).into_iter().for_each(&mut visit);
+            }
+            Ok(())
+        })?;
+        if is_incompatible {
+            let complaint = format!("the {} table holds rules that this version of iptables cannot read", table.name());
+            return Err(Failure::Refused { program: name(&self.save), complaint });
+        }
+        Ok(())
+    }
+
+    pub fn restore(&self, script: &Script, muter: Option<&Muter>) -> Result<(), Failure> {
+        let restored = self.run(&self.restore, &["--noflush", "-w", "5"], |child| {
+            // The kernel numbers a process's first netlink socket after the process, and the child commits nothing
+            // before it has its input. If either step fails, our own commit costs one needless check of the rules.
+            muter.inspect(|muter| drop(muter.mute(Some(child.id()))));
+            script.write_to(&mut child.stdin.take().expect("the input is piped"))
+        });
+        muter.inspect(|muter| drop(muter.mute(None)));
+        restored
+    }
+
+    pub fn test(&self, script: &Script) -> Result<(), Failure> {
+        self.run(&self.restore, &["--noflush", "--test", "-w", "1"], |child| {
+            script.write_to(&mut child.stdin.take().expect("the input is piped"))
+        })
+    }
+
+    fn run(
+        &self,
+        program: &Path,
+        arguments: &[&str],
+        talk: impl FnOnce(&mut Child) -> io::Result<()>,
+    ) -> Result<(), Failure> {
+        let interrupted =
+            |cause: &dyn ToString| Failure::Interrupted { program: name(program), cause: cause.to_string() };
+        let mut command = Command::new(program);
+        command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn().map_err(|error| interrupted(&error))?;
+        let (mut errors, mut said) = (child.stderr.take().expect("the errors are piped"), Vec::new());
+        let (talked, status) = thread::scope(|scope| {
+            let listener = thread::Builder::new().spawn_scoped(scope, || errors.read_to_end(&mut said));
+            (listener.and_then(|_| talk(&mut child)), child.wait())
+        });
+        let status = status.map_err(|error| interrupted(&error))?;
+        match status.code() {
+            Some(0) => talked.map_err(|error| interrupted(&error)),
+            Some(RESOURCE_PROBLEM) if self.backend == Backend::Legacy => Err(Failure::Locked),
+            Some(_) => {
+                let said = Vec::from_iter(String::from_utf8_lossy(&said).split_whitespace().map(str::to_owned));
+                let complaint = said.join(" ").chars().take(LONGEST_COMPLAINT).collect();
+                Err(Failure::Refused { program: name(program), complaint })
+            }
+            None => Err(interrupted(&status)),
+        }
+    }
+}
+
+fn stem(family: Family) -> &'static str {
+    if family == Family::V4 { "iptables" } else { "ip6tables" }
+}
+
+fn name(program: &Path) -> String {
+    program.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+fn on_path(name: &str) -> Option<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_else(|| "/usr/sbin:/usr/bin:/sbin:/bin".into());
+    env::split_paths(&path).map(|folder| folder.join(name)).find(|program| program.is_file())
+}
