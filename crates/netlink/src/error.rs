@@ -17,6 +17,11 @@ impl Error {
         move |errno| Self::Refused { action: action.to_owned(), errno }
     }
 
+    /// Takes a refusal for one of these reasons as success: what was asked for is already so.
+    pub(crate) fn unless(self, harmless: &[Errno]) -> Result<(), Self> {
+        if self.errno().is_some_and(|errno| harmless.contains(&errno)) { Ok(()) } else { Err(self) }
+    }
+
     pub fn errno(&self) -> Option<Errno> {
         match self {
             Self::Refused { errno, .. } => Some(*errno),

@@ -1,9 +1,12 @@
-//! Typed netlink messages for nftables and conntrack. Nothing here knows of Kubernetes.
+//! Typed netlink messages for nftables, conntrack, IPVS, ipset and interfaces. Nothing here knows of Kubernetes.
 //!
 //! The numbers come from the kernel's UAPI headers, and each constant keeps its name from there.
 
 pub mod conntrack;
 mod error;
+pub mod ipset;
+pub mod ipvs;
+pub mod link;
 pub mod nftables;
 mod socket;
 mod wire;
@@ -57,5 +60,8 @@ pub fn decode_everything(datagram: &[u8]) {
         let _ = message.status();
         let _ = conntrack::Flow::decode(&message);
         nftables::decode_everything(&message);
+        ipset::decode_everything(&message);
+        ipvs::decode_everything(&message);
+        link::decode_everything(&message);
     }
 }

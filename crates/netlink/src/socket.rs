@@ -1,4 +1,4 @@
-//! A netfilter netlink socket.
+//! A netlink socket.
 //!
 //! The kernel does a request's work inside the `send` that carries it, and each part of a dump inside the `recv`
 //! before it. An answer that is not waiting will never come, so requests need no deadline.
@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::netlink::{NETFILTER, SocketAddrNetlink};
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, sockopt};
+use rustix::net::{self, AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType, sockopt};
 use socket2::{SockFilter, SockRef};
 
 use crate::error::Error;
@@ -26,15 +26,18 @@ pub struct Socket {
 
 impl Socket {
     pub fn open() -> Result<Self, Error> {
-        Self::bound_to(0).map_err(Error::refused("open a netfilter socket"))
+        Self::bound_to(Some(NETFILTER), 0).map_err(Error::refused("open a netfilter socket"))
+    }
+
+    /// A socket of another protocol, where `None` is routing. It hears the multicast groups in the mask `groups`.
+    pub fn open_for(protocol: Option<Protocol>, groups: u32) -> Result<Self, Error> {
+        Self::bound_to(protocol, groups).map_err(Error::refused("open a netlink socket"))
     }
 
     /// Hears what a multicast group is told, except about the requests of `ignored`.
     pub fn subscribe(group: u32, ignored: &Socket) -> Result<Self, Error> {
         let subscribe = || {
-            let socket = Self::bound_to(1 << (group - 1))?;
-            sockopt::set_socket_recv_buffer_size_force(&socket.fd, SUBSCRIBER_BUFFER)
-                .or_else(|_| sockopt::set_socket_recv_buffer_size(&socket.fd, SUBSCRIBER_BUFFER))?;
+            let socket = Self::bound_to(Some(NETFILTER), 1 << (group - 1))?;
             let port = SocketAddrNetlink::try_from(net::getsockname(&ignored.fd)?)?.pid();
             ignore(&socket.fd, port)?;
             Ok(socket)
@@ -46,8 +49,12 @@ impl Socket {
         rustix::io::fcntl_dupfd_cloexec(&self.fd, 0).map_err(Error::refused("duplicate a socket"))
     }
 
-    fn bound_to(groups: u32) -> Result<Self, Errno> {
-        let fd = net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, Some(NETFILTER))?;
+    fn bound_to(protocol: Option<Protocol>, groups: u32) -> Result<Self, Errno> {
+        let fd = net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, protocol)?;
+        if groups != 0 {
+            sockopt::set_socket_recv_buffer_size_force(&fd, SUBSCRIBER_BUFFER)
+                .or_else(|_| sockopt::set_socket_recv_buffer_size(&fd, SUBSCRIBER_BUFFER))?;
+        }
         net::bind(&fd, &SocketAddrNetlink::new(0, groups))?;
         Ok(Self { fd, buffer: vec![0; RECEIVE_LEN] })
     }

@@ -1,4 +1,4 @@
-//! The framing of netfilter's netlink messages and their attributes.
+//! The framing of netlink messages and their attributes.
 
 use std::net::IpAddr;
 
@@ -16,8 +16,13 @@ const NLMSG_DONE: u16 = 3;
 const NLA_F_NESTED: u16 = 0x8000;
 const NLA_TYPE_MASK: u16 = 0x3fff;
 
+/// ipset has error numbers of its own, above the system's.
+const IPSET_ERR_FIND_TYPE: i32 = 4098;
+const IPSET_ERR_BUSY: i32 = 4100;
+const IPSET_ERR_HASH_FULL: i32 = 4352;
+
 const HEADER_LEN: usize = 16;
-/// Netfilter's own header: family, version and a resource number.
+/// Netfilter's own header: family, version and a resource number. Generic netlink's is as long.
 const NETFILTER_HEADER_LEN: usize = 4;
 pub const SENDER_OFFSET: u32 = 12;
 
@@ -43,13 +48,19 @@ impl Writer {
     }
 
     pub fn message_for(&mut self, resource: u16, kind: u16, flags: u16, family: u8, body: impl FnOnce(&mut Self)) {
+        let [high, low] = resource.to_be_bytes();
+        self.message_with(kind, flags, &[family, 0, high, low], body);
+    }
+
+    /// A message of any protocol, whose own `header` is a whole number of words.
+    pub fn message_with(&mut self, kind: u16, flags: u16, header: &[u8], body: impl FnOnce(&mut Self)) {
         let start = self.bytes.len();
         self.bytes.extend([0; 4]);
         self.bytes.extend(kind.to_ne_bytes());
         self.bytes.extend((flags | NLM_F_REQUEST).to_ne_bytes());
         self.bytes.extend(self.count.to_ne_bytes());
-        self.bytes.extend([0, 0, 0, 0, family, 0]);
-        self.bytes.extend(resource.to_be_bytes());
+        self.bytes.extend([0; 4]);
+        self.bytes.extend(header);
         body(self);
         let length = (self.bytes.len() - start) as u32;
         self.bytes[start..start + 4].copy_from_slice(&length.to_ne_bytes());
@@ -135,6 +146,9 @@ impl<'a> Message<'a> {
         Some(match field(self.body, 0).map_or(0, i32::from_ne_bytes) {
             0 => Ok(()),
             code @ -4095..0 => Err(Errno::from_raw_os_error(-code)),
+            code if code == -IPSET_ERR_FIND_TYPE => Err(Errno::OPNOTSUPP),
+            code if code == -IPSET_ERR_BUSY => Err(Errno::BUSY),
+            code if code == -IPSET_ERR_HASH_FULL => Err(Errno::NOSPC),
             _ => Err(Errno::PROTO),
         })
     }
@@ -145,6 +159,11 @@ impl<'a> Message<'a> {
 
     pub fn attributes(&self) -> Attributes<'a> {
         Attributes(self.body.get(NETFILTER_HEADER_LEN..).unwrap_or_default())
+    }
+
+    /// The protocol's own header, and the attributes after it.
+    pub fn split<const N: usize>(&self) -> Option<([u8; N], Attributes<'a>)> {
+        self.body.split_first_chunk().map(|(header, rest)| (*header, Attributes(rest)))
     }
 }
 
@@ -181,6 +200,11 @@ impl<'a> Attributes<'a> {
 
     pub fn u32(self, kind: u16) -> Option<u32> {
         field(self.get(kind)?, 0).map(u32::from_be_bytes)
+    }
+
+    /// For numbers in the host's byte order, which protocols other than netfilter's use.
+    pub fn array<const N: usize>(self, kind: u16) -> Option<[u8; N]> {
+        field(self.get(kind)?, 0)
     }
 
     pub fn text(self, kind: u16) -> Option<&'a str> {
