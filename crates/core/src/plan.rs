@@ -53,6 +53,8 @@ pub struct PortPlan {
     pub protocol: Protocol,
     pub family: Family,
     pub created: i64,
+    /// The Service can be reached from outside the cluster.
+    pub is_external: bool,
     pub internal_policy: TrafficPolicy,
     /// `Cluster` for a Service that has nothing external.
     pub external_policy: TrafficPolicy,
@@ -122,6 +124,14 @@ impl FrontendPlan {
     /// The backends among which a new connection picks uniformly.
     pub fn backends(&self, client: Client) -> &Backends {
         self.port.backends(self.policy().set_for(client))
+    }
+
+    /// The option for a mode that has one set of backends for all of a frontend's clients, as kube-proxy's ipvs mode
+    /// does. An empty Local set gives way to the Cluster set if the Service is external, so that clients inside the
+    /// cluster still reach it. With no backends at all, connections are rejected.
+    pub fn backends_for_all_clients(&self) -> &Backends {
+        let strict = self.backends(Client::Other);
+        if strict.is_empty() && self.port.is_external { &self.port.cluster } else { strict }
     }
 
     /// `None` when every client has a backend.

@@ -25,6 +25,8 @@ pub struct Planner {
     hosts: PerFamily<HostPlan>,
     claims: PerFamily<Claims>,
     no_local_endpoints: PerFamily<NoLocalEndpoints>,
+    /// How many Services name each `healthCheckNodePort`.
+    health_ports: BTreeMap<u16, usize>,
 }
 
 /// Planning from part of the cluster would remove rules that are right.
@@ -62,6 +64,7 @@ impl Planner {
             hosts: PerFamily::default(),
             claims: PerFamily::default(),
             no_local_endpoints: PerFamily::default(),
+            health_ports: BTreeMap::new(),
             settings,
         }
     }
@@ -115,6 +118,12 @@ impl Planner {
             let ServicePlan { claims, health_check } = mem::replace(&mut group.plan, plan);
             if health_check != group.plan.health_check {
                 changes.health_checks.push((key.clone(), group.plan.health_check));
+                group.plan.health_check.inspect(|new| *self.health_ports.entry(new.port).or_default() += 1);
+                if let Some(old) = health_check
+                    && let Some(count @ 1..) = self.health_ports.remove(&old.port).map(|count| count - 1)
+                {
+                    self.health_ports.insert(old.port, count);
+                }
             }
             let withdrawn = claims.iter().map(|claim| (claim, false));
             for ((frontend, claim), is_new) in withdrawn.chain(group.plan.claims.iter().map(|claim| (claim, true))) {
@@ -152,6 +161,11 @@ impl Planner {
 
     pub fn frontends(&self, family: Family) -> &HashMap<Frontend, FrontendPlan> {
         &self.claims[family].holders
+    }
+
+    /// Every `healthCheckNodePort` in use, sorted.
+    pub fn health_check_ports(&self) -> impl Iterator<Item = u16> {
+        self.health_ports.keys().copied()
     }
 
     pub fn conflicts(&self) -> impl Iterator<Item = Conflict> {
