@@ -9,11 +9,13 @@ use std::thread;
 use std::time::Duration;
 
 use fairlead_core::{Family, Frontend, Planner};
+use fairlead_netlink::conntrack::Conntrack;
 use parking_lot::{Condvar, Mutex};
+use tracing::debug;
 
 use self::sweep::Sweeps;
 use self::view::View;
-use crate::{Error, Written};
+use crate::{Error, Written, modules};
 
 /// What the sweeper tells the process, from its own thread.
 pub trait SweepObserver: Send {
@@ -23,6 +25,13 @@ pub trait SweepObserver: Send {
     /// A sweep waits so long to keep within its share of a core.
     fn delayed(&self, by: Duration);
     fn failed(&self);
+}
+
+/// Makes sure of conntrack's modules, which bring its sysctls. A lack of them shows when a sweep or a sysctl fails.
+pub fn load() {
+    if let Err(error) = modules::CONNTRACK.retrying(|| Conntrack::open()?.probe()) {
+        debug!(err = %error, "Failed to ask the kernel for conntrack");
+    }
 }
 
 #[derive(Default)]
@@ -37,6 +46,7 @@ impl Sweeper {
     /// Works on the network namespace of the calling thread.
     pub fn start(observer: impl SweepObserver + 'static) -> Result<Self, Error> {
         let shared = Arc::<Shared>::default();
+        load();
         let sweeps = Sweeps::new(shared.clone(), Box::new(observer)).map_err(Error::diagnose)?;
         thread::Builder::new().name("conntrack".into()).spawn(|| sweeps.run()).map_err(Error::Thread)?;
         Ok(Self(shared))

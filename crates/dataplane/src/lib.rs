@@ -4,6 +4,7 @@ mod backoff;
 pub mod conntrack;
 mod error;
 pub mod leftovers;
+pub mod modules;
 pub mod nftables;
 pub mod sysctl;
 pub mod xtables;

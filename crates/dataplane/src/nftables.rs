@@ -22,7 +22,7 @@ use self::keeper::Keeper;
 use self::kernel::{Kernel, table};
 use self::watchman::Watchman;
 use crate::leftovers::Spared;
-use crate::{Dataplane, Error, Observer, Outcome};
+use crate::{Dataplane, Error, Observer, Outcome, modules};
 
 pub struct NftablesMode {
     socket: Nftables,
@@ -34,7 +34,7 @@ pub struct NftablesMode {
 impl NftablesMode {
     /// Works on the network namespace of the calling thread.
     pub fn open(masquerade_bit: u8, observer: Arc<dyn Observer>) -> Result<Self, Error> {
-        let socket = connect()?;
+        let socket = modules::NFTABLES.retrying(connect)?;
         let watchman = Watchman::start(socket.monitor(names::TABLE).map_err(Error::diagnose)?, observer.clone())?;
         Ok(Self { socket, observer, watchman, keepers: PerFamily::from_fn(|_| Keeper::new(1 << masquerade_bit)) })
     }

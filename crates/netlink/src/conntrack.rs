@@ -10,6 +10,7 @@ use crate::{Error, Family, address_from};
 
 const IPCTNL_MSG_CT_GET: u16 = 0x101;
 const IPCTNL_MSG_CT_DELETE: u16 = 0x102;
+const IPCTNL_MSG_CT_GET_STATS: u16 = 0x105;
 const CTA_TUPLE_ORIG: u16 = 1;
 const CTA_TUPLE_REPLY: u16 = 2;
 const CTA_STATUS: u16 = 3;
@@ -69,6 +70,13 @@ pub struct Conntrack(Socket);
 impl Conntrack {
     pub fn open() -> Result<Self, Error> {
         Socket::open().map(Self)
+    }
+
+    /// Fails if the kernel lacks conntrack or its netlink interface. A kernel that can, loads them first.
+    pub fn probe(&mut self) -> Result<(), Error> {
+        let mut request = Writer::default();
+        request.message(IPCTNL_MSG_CT_GET_STATS, NLM_F_ACK, 0, |_| {});
+        self.0.request("read conntrack's statistics", &request, |_| {})
     }
 
     /// Visits the flows as they arrive, so the table's size costs no memory. The kernel's filter only saves work: its

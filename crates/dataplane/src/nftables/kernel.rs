@@ -7,7 +7,7 @@ use fairlead_netlink::Error;
 use fairlead_netlink::nftables::{Batch, Nftables, Table};
 
 use super::names::TABLE;
-use crate::{Incident, Observer, kernel_family};
+use crate::{Incident, Observer, kernel_family, modules};
 
 pub fn table(family: Family) -> Table {
     Table { family: kernel_family(family), name: TABLE }
@@ -32,6 +32,10 @@ impl Kernel<'_> {
         }
         let began = Instant::now();
         let outcome = self.socket.commit(batch);
+        if matches!(outcome.clone().map_err(crate::Error::diagnose), Err(crate::Error::Unsupported(_))) {
+            // The retry that follows any refusal then succeeds.
+            modules::NFTABLES.load();
+        }
         self.observer.progress();
         self.report(if outcome.is_ok() { Incident::Committed(began.elapsed()) } else { Incident::Refused });
         outcome

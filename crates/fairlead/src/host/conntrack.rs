@@ -4,8 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use fairlead_config::Conntrack;
-use rustix::net::{AddressFamily, SendFlags, SocketType, netlink};
-use tracing::{debug, info, warn};
+use tracing::{info, warn};
 
 use super::read_number;
 
@@ -24,10 +23,8 @@ pub struct Refused {
 
 /// Writes the settings that differ, and warns once about all that were refused.
 pub fn tune(settings: &Conntrack) -> Refused {
-    if !Path::new(SYSCTLS).join("nf_conntrack_count").exists()
-        && let Err(error) = load_module()
-    {
-        debug!(err = %error, "Failed to ask the kernel for conntrack");
+    if !Path::new(SYSCTLS).join("nf_conntrack_count").exists() {
+        fairlead_dataplane::conntrack::load();
     }
 
     let mut refused = Refused::default();
@@ -87,18 +84,6 @@ impl Refused {
         }
         written.is_ok()
     }
-}
-
-/// Any request to conntrack makes the kernel load its modules before the call returns. The sysctls come with them.
-fn load_module() -> rustix::io::Result<()> {
-    const CONNTRACK_GET_STATS: u16 = 1 << 8 | 5;
-    const REQUEST: u16 = 1;
-    let mut message = [0; 20];
-    message[..4].copy_from_slice(&20_u32.to_ne_bytes());
-    message[4..6].copy_from_slice(&CONNTRACK_GET_STATS.to_ne_bytes());
-    message[6..8].copy_from_slice(&REQUEST.to_ne_bytes());
-    let socket = rustix::net::socket(AddressFamily::NETLINK, SocketType::RAW, Some(netlink::NETFILTER))?;
-    rustix::net::send(socket, &message, SendFlags::empty()).map(drop)
 }
 
 /// The machine's CPUs, whichever of them this process may use.
