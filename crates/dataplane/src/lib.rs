@@ -6,6 +6,7 @@ mod error;
 pub mod leftovers;
 pub mod modules;
 pub mod nftables;
+mod repairs;
 pub mod sysctl;
 pub mod xtables;
 

@@ -16,7 +16,7 @@ pub use self::program::Failure;
 use self::program::Programs;
 pub use self::rules::{Chain, Digest, Jump, Line, Script, Table, comment, target};
 pub use self::watch::{Suspicion, Watch};
-use crate::{Error, Observer};
+use crate::{Error, Observer, modules};
 
 /// An empty chain in each table, whose loss shows that the table was flushed.
 pub const CANARY: &str = "KUBE-PROXY-CANARY";
@@ -48,7 +48,7 @@ impl Xtables {
         const CHAIN: &str = "KUBE-PROXY-PROBE";
         let mut script = Script::default();
         script.replace(table, CHAIN, rules);
-        let test = || self.programs(family)?.test(&script);
+        let test = || self.programs(family)?.test(&script).inspect_err(|failure| self.load_for_retry(failure));
         match test().or_else(|failure| if failure.is_passing() { Ok(()) } else { test() }) {
             Err(failure) if !failure.is_passing() => Err(Error::Missing(failure.to_string())),
             _ => Ok(()),
@@ -57,12 +57,15 @@ impl Xtables {
 
     /// Visits a table's chains, and then each chain's rules in order.
     pub fn save(&self, family: Family, table: Table, visit: impl FnMut(Line<'_>)) -> Result<(), Failure> {
-        self.programs(family)?.save(table, visit)
+        self.programs(family)?.save(table, visit).inspect_err(|failure| self.load_for_retry(failure))
     }
 
     /// Each table is one transaction: filter first, then nat. An empty script runs nothing.
     pub fn restore(&self, family: Family, script: &Script) -> Result<(), Failure> {
-        if script.is_empty() { Ok(()) } else { self.programs(family)?.restore(script, self.muter.as_ref()) }
+        if script.is_empty() {
+            return Ok(());
+        }
+        self.programs(family)?.restore(script, self.muter.as_ref()).inspect_err(|failure| self.load_for_retry(failure))
     }
 
     /// Makes a few chains and the jumps to them as given, and says whether any differed. Rules must be spelt as
@@ -91,6 +94,14 @@ impl Xtables {
         let (watch, muter) = Watch::start(self.backend, owns, observer)?;
         self.muter = muter;
         Ok(watch)
+    }
+
+    /// iptables reports a module that is not loaded as it does any other refusal.
+    fn load_for_retry(&self, failure: &Failure) {
+        if matches!(failure, Failure::Refused { .. }) {
+            let needed = if self.backend == Backend::Nft { modules::IPTABLES_NFT } else { modules::IPTABLES_LEGACY };
+            needed.load();
+        }
     }
 
     fn programs(&self, family: Family) -> Result<&Programs, Failure> {

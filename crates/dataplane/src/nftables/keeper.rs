@@ -1,10 +1,10 @@
 //! Keeps one family's table as planned: decides between a small update, a takeover, and waiting.
 
 use std::mem;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use fairlead_core::{Frontend, Planner};
-use tracing::{error, info, warn};
+use tracing::{error, info};
 
 use super::debris::Debris;
 use super::kernel::Kernel;
@@ -13,13 +13,9 @@ use super::names::Generation;
 use super::ruleset::Ruleset;
 use super::takeover::Inventory;
 use super::watchman::Sighting;
-use crate::backoff::{Allowance, Backoff};
-use crate::{Damage, Error, Incident, Outcome, Written};
-
-/// Ten repairs in a row begin at once. After that they come one interval apart, so that two proxies on one node do not
-/// spend it on a fight.
-const REPAIR_INTERVAL: Duration = Duration::from_secs(10);
-const REPAIR_RESERVE: Duration = REPAIR_INTERVAL.saturating_mul(9);
+use crate::backoff::Backoff;
+use crate::repairs::Repairs;
+use crate::{Damage, Error, Outcome, Written};
 
 /// So many takeovers must fail before one may go ahead without some frontends, whose old rules may be working, or
 /// before the kernel is held to lack a feature, since another writer can cause the same errors.
@@ -34,8 +30,7 @@ pub struct Keeper {
     built_after: u32,
     /// Why a takeover is owed, in kind and in words.
     damage: Option<(Damage, String)>,
-    repairs: Allowance,
-    is_holding_back: bool,
+    repairs: Repairs,
     takeover_retry: Backoff,
     takeover_error: Option<String>,
     refusal_retry: Backoff,
@@ -51,8 +46,7 @@ impl Keeper {
             has_served: false,
             built_after: 0,
             damage: None,
-            repairs: Allowance::new(REPAIR_RESERVE),
-            is_holding_back: false,
+            repairs: Repairs::default(),
             takeover_retry: Backoff::default(),
             takeover_error: None,
             refusal_retry: Backoff::default(),
@@ -87,18 +81,11 @@ impl Keeper {
             };
         }
         match &self.damage {
-            Some((_, cause)) if !self.repairs.wait().is_zero() && !mem::replace(&mut self.is_holding_back, true) => {
-                kernel.report(Incident::RepairDelayed);
-                warn!(
-                    ipFamily = %kernel.family, cause = %cause, interval = ?REPAIR_INTERVAL,
-                    "The rules keep being changed, so repairs now back off; is another proxy running on this node?"
-                );
-            }
+            Some((_, cause)) => self.repairs.owed(kernel.observer, kernel.family, cause),
             // While there is damage, what looks like debris may be another proxy's working rules.
             None => {
                 self.debris.take_if(|debris| debris.due() <= Instant::now() && debris.sweep(kernel));
             }
-            Some(_) => {}
         }
         let problem = self.takeover_error.clone().or_else(|| Some(self.damage.as_ref()?.1.clone()));
         Ok(Outcome { written, problem })
@@ -184,19 +171,9 @@ impl Keeper {
             info!(ipFamily = %kernel.family, "The kernel accepts the rules again");
         }
         if let Some((damage, cause)) = self.damage.take() {
-            self.repaired(kernel, damage, &cause);
+            self.repairs.done(kernel.observer, kernel.family, damage, &cause);
         }
         Ok(())
-    }
-
-    fn repaired(&mut self, kernel: &Kernel<'_>, damage: Damage, cause: &str) {
-        kernel.report(Incident::Repaired(damage));
-        self.repairs.spend(REPAIR_INTERVAL);
-        // In a fight the allowance is always spent, and one warning has said it all.
-        self.is_holding_back &= !self.repairs.wait().is_zero();
-        if !self.is_holding_back {
-            warn!(ipFamily = %kernel.family, cause, "Repaired the rules");
-        }
     }
 
     fn takeover_failed(&mut self, kernel: &Kernel<'_>, error: fairlead_netlink::Error) -> Result<(), Error> {
