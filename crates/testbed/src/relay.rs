@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Weak};
 use std::thread;
+use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
 use socket2::SockRef;
@@ -17,6 +18,15 @@ struct Shared {
     streams: Mutex<Vec<Weak<TcpStream>>>,
     stalled: Mutex<bool>,
     resumed: Condvar,
+    held: Mutex<Held>,
+}
+
+/// What became of the bytes that the latest stall held back.
+#[derive(Clone, Copy, PartialEq)]
+enum Held {
+    Nothing,
+    Waiting,
+    Released(Instant),
 }
 
 impl Relay {
@@ -28,6 +38,7 @@ impl Relay {
             streams: Mutex::default(),
             stalled: Mutex::new(false),
             resumed: Condvar::new(),
+            held: Mutex::new(Held::Nothing),
         });
         let (relay, to) = (Self(shared.clone()), to.clone());
         thread::spawn(move || {
@@ -46,7 +57,17 @@ impl Relay {
 
     /// Holds back all bytes, of new connections too, while TCP stays healthy.
     pub fn stall(&self) {
+        *self.0.held.lock() = Held::Nothing;
         *self.0.stalled.lock() = true;
+    }
+
+    pub fn is_holding(&self) -> bool {
+        *self.0.held.lock() == Held::Waiting
+    }
+
+    /// When the first bytes that the latest stall held back were sent on.
+    pub fn released_at(&self) -> Option<Instant> {
+        if let Held::Released(moment) = *self.0.held.lock() { Some(moment) } else { None }
     }
 
     pub fn resume(&self) {
@@ -71,12 +92,24 @@ impl Drop for Relay {
 }
 
 impl Shared {
+    fn wait_while_stalled(&self) {
+        let mut stalled = self.stalled.lock();
+        if *stalled {
+            *self.held.lock() = Held::Waiting;
+            self.resumed.wait_while(&mut stalled, |stalled| *stalled);
+            let mut held = self.held.lock();
+            if *held == Held::Waiting {
+                *held = Held::Released(Instant::now());
+            }
+        }
+    }
+
     fn pump(&self, mut source: &TcpStream, mut sink: &TcpStream) {
         let _ = sink.set_nodelay(true);
         let mut buffer = vec![0; 64 * 1024];
         loop {
             let length = source.read(&mut buffer).unwrap_or(0);
-            self.resumed.wait_while(&mut self.stalled.lock(), |stalled| *stalled);
+            self.wait_while_stalled();
             if length == 0 || sink.write_all(&buffer[..length]).is_err() {
                 let _ = sink.shutdown(Shutdown::Both);
                 return;

@@ -22,8 +22,8 @@ fn find(name: &str) -> PathBuf {
     path
 }
 
-// `scripts/test` chooses the same folder.
-fn folder() -> PathBuf {
+/// Where they are. `scripts/test` chooses the same folder.
+pub fn folder() -> PathBuf {
     let set = |name| var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     set("FAIRLEAD_TEST_TOOLS").unwrap_or_else(|| {
         let cache = set("XDG_CACHE_HOME").or_else(|| Some(set("HOME")?.join(".cache")));

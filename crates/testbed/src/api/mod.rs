@@ -13,7 +13,7 @@ use tempfile::TempDir;
 pub use self::client::ApiClient;
 pub use self::credentials::Credentials;
 use crate::addresses::{API_PORT, CONTROL, SERVICE_CIDRS};
-use crate::{Host, Process, eventually_within, scratch_dir, tools};
+use crate::{Host, Process, Signal, eventually_within, scratch_dir, tools};
 
 /// Starting one costs seconds of CPU. [`Cluster::shared`](crate::Cluster::shared) avoids that.
 pub struct ApiServer {
@@ -22,14 +22,43 @@ pub struct ApiServer {
     pub host: Host,
     flags: Vec<String>,
     server: Mutex<Option<Process>>,
-    _etcd: Process,
+    etcd: Process,
     folder: TempDir,
 }
 
 impl ApiServer {
     /// Listens on every address of `host`, and returns when ready. `flags` are added to kube-apiserver's.
     pub fn start(host: &Host, flags: &[&str]) -> Self {
+        Self::start_in(scratch_dir(), host, flags)
+    }
+
+    /// Starts with a copy of the objects that [`Self::save`] left in `store`.
+    pub fn restore(host: &Host, flags: &[&str], store: &Path) -> Self {
         let folder = scratch_dir();
+        host.run(&["cp", "-a", &store.to_string_lossy(), &folder.path().join("etcd").to_string_lossy()]);
+        Self::start_in(folder, host, flags)
+    }
+
+    /// Stops, and leaves etcd's data in the new folder `store`, whole or not at all.
+    pub fn save(self, store: &Path) {
+        self.kill();
+        self.etcd.stop(Signal::TERM);
+        let draft = TempDir::new_in(store.with_file_name("")).expect("cannot make a folder beside the store");
+        self.host.run(&[
+            "cp",
+            "-a",
+            &self.folder.path().join("etcd").to_string_lossy(),
+            &draft.path().to_string_lossy(),
+        ]);
+        std::fs::rename(draft.path().join("etcd"), store).expect("cannot save etcd's data");
+    }
+
+    /// The process id of kube-apiserver.
+    pub fn id(&self) -> u32 {
+        self.server.lock().as_ref().expect("the API server was killed").id()
+    }
+
+    fn start_in(folder: TempDir, host: &Host, flags: &[&str]) -> Self {
         credentials::create(host, folder.path());
         let mut etcd = Command::new(tools::etcd());
         etcd.args(["--data-dir=etcd", "--unsafe-no-fsync", "--logger=zap", "--log-level=warn"]).current_dir(&folder);
@@ -38,7 +67,7 @@ impl ApiServer {
             host: host.clone(),
             flags: flags.iter().map(|flag| flag.to_string()).collect(),
             server: Mutex::new(None),
-            _etcd: host.spawn(etcd),
+            etcd: host.spawn(etcd),
             folder,
         };
         api.restart();
