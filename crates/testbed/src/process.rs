@@ -43,6 +43,25 @@ impl Process {
         eventually(|| self.log().contains(text).then_some(()).ok_or(format!("{} has not logged {text:?}", self.title)));
     }
 
+    /// Its resident memory in KiB, without the pages of files, which come and go with the machine's cache.
+    pub fn anonymous_memory(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).expect("cannot read a status");
+        let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).expect("the process has ended");
+        line.trim_end_matches("kB").trim().parse().expect("a size in kB")
+    }
+
+    pub fn descriptors(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.id())).expect("cannot list descriptors").count()
+    }
+
+    /// The id of the thread called `name`.
+    #[track_caller]
+    pub fn thread(&self, name: &str) -> i32 {
+        let mut tasks = fs::read_dir(format!("/proc/{}/task", self.id())).expect("cannot list threads").flatten();
+        let task = tasks.find(|task| fs::read_to_string(task.path().join("comm")).is_ok_and(|it| it.trim() == name));
+        task.and_then(|task| task.file_name().to_str()?.parse().ok()).unwrap_or_else(|| panic!("no {name} thread"))
+    }
+
     /// `None` while it runs.
     pub fn status(&self) -> Option<ExitStatus> {
         self.child.lock().try_wait().expect("cannot wait for a child")

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 use std::sync::LazyLock;
 
-use crate::{Host, Metrics, Process, Response, eventually, tools};
+use crate::{Host, Metrics, Process, Response, eventually, nftables, tools};
 
 const DETECTORS: [&str; 3] = [
     "KUBE_CACHE_MUTATION_DETECTOR",
@@ -91,6 +91,36 @@ impl Launch {
         self
     }
 
+    /// The value of `--proxy-mode`.
+    #[track_caller]
+    pub fn mode(&self) -> &str {
+        self.flags.iter().rev().find_map(|flag| flag.strip_prefix("--proxy-mode=")).expect("no flag names the mode")
+    }
+
+    /// What the kernel holds for this mode, as sorted lines that do not depend on the proxy's history.
+    #[track_caller]
+    pub fn rules(&self) -> Vec<String> {
+        match self.mode() {
+            "nftables" => nftables::rules(&self.host),
+            other => panic!("the test bed cannot read the rules of the mode {other}"),
+        }
+    }
+
+    /// Waits until the kernel holds exactly `wanted`, which came from [`rules`](Self::rules).
+    #[track_caller]
+    pub fn wait_for_rules(&self, wanted: &[String]) {
+        eventually(|| {
+            let held = self.rules();
+            let only_in = |one: &[String], other: &[String]| {
+                Vec::from_iter(one.iter().filter(|line| other.binary_search(line).is_err()).take(10).cloned())
+            };
+            (held == wanted).then_some(()).ok_or_else(|| {
+                let (extra, missing) = (only_in(&held, wanted), only_in(wanted, &held));
+                format!("{} lines of rules, not {}; extra: {extra:#?}; missing: {missing:#?}", held.len(), wanted.len())
+            })
+        });
+    }
+
     /// Starts the proxy and waits for nothing.
     pub fn spawn(&self) -> Proxy {
         let mut command = Command::new(&self.path);
@@ -140,6 +170,21 @@ impl Proxy {
         let response = self.get(Self::METRICS_PORT, "/metrics");
         assert_eq!(response.status, 200, "{}", response.body);
         Metrics::parse(&response.body)
+    }
+
+    /// The sum of the samples with this name and these labels, or 0 if there are none yet.
+    #[track_caller]
+    pub fn count(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
+        self.metrics().sum(name, labels).unwrap_or_default()
+    }
+
+    /// Waits until `/readyz` passes.
+    #[track_caller]
+    pub fn wait_until_ready(&self) {
+        eventually(|| match self.get(Self::HEALTH_PORT, "/readyz") {
+            response if response.status == 200 => Ok(()),
+            response => Err(format!("/readyz says {}", response.body)),
+        });
     }
 
     #[track_caller]

@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Instant;
@@ -13,9 +14,14 @@ use crate::Host;
 
 pub struct Relay(Arc<Shared>);
 
+/// The bytes that a connection may still carry before it dies in silence.
+type Budget = AtomicI64;
+
 struct Shared {
     listener: TcpListener,
     streams: Mutex<Vec<Weak<TcpStream>>>,
+    budgets: Mutex<Vec<Weak<Budget>>>,
+    next_budget: Mutex<Option<i64>>,
     stalled: Mutex<bool>,
     resumed: Condvar,
     held: Mutex<Held>,
@@ -36,6 +42,8 @@ impl Relay {
         let shared = Arc::new(Shared {
             listener,
             streams: Mutex::default(),
+            budgets: Mutex::default(),
+            next_budget: Mutex::default(),
             stalled: Mutex::new(false),
             resumed: Condvar::new(),
             held: Mutex::new(Held::Nothing),
@@ -45,10 +53,12 @@ impl Relay {
             while let Ok((near, _)) = shared.listener.accept() {
                 let Ok(far) = to.enter(|| TcpStream::connect(target)) else { continue };
                 let (near, far) = (Arc::new(near), Arc::new(far));
+                let budget = Arc::new(Budget::new(shared.next_budget.lock().take().unwrap_or(i64::MAX)));
+                shared.budgets.lock().push(Arc::downgrade(&budget));
                 for (source, sink) in [(near.clone(), far.clone()), (far, near)] {
                     shared.streams.lock().push(Arc::downgrade(&source));
-                    let shared = shared.clone();
-                    thread::spawn(move || shared.pump(&source, &sink));
+                    let (shared, budget) = (shared.clone(), budget.clone());
+                    thread::spawn(move || shared.pump(&source, &sink, &budget));
                 }
             }
         });
@@ -73,6 +83,18 @@ impl Relay {
     pub fn resume(&self) {
         *self.0.stalled.lock() = false;
         self.0.resumed.notify_all();
+    }
+
+    /// Swallows all further bytes of the connections that are open, while TCP stays healthy. New ones work.
+    pub fn abandon_open(&self) {
+        for budget in self.0.budgets.lock().drain(..).filter_map(|budget| budget.upgrade()) {
+            budget.store(0, Ordering::Relaxed);
+        }
+    }
+
+    /// Does the same to the next connection, once it has carried about `bytes`.
+    pub fn abandon_next_after(&self, bytes: u32) {
+        *self.0.next_budget.lock() = Some(bytes.into());
     }
 
     /// Closes the connections that are open.
@@ -104,13 +126,17 @@ impl Shared {
         }
     }
 
-    fn pump(&self, mut source: &TcpStream, mut sink: &TcpStream) {
+    fn pump(&self, mut source: &TcpStream, mut sink: &TcpStream, budget: &Budget) {
         let _ = sink.set_nodelay(true);
         let mut buffer = vec![0; 64 * 1024];
         loop {
             let length = source.read(&mut buffer).unwrap_or(0);
             self.wait_while_stalled();
-            if length == 0 || sink.write_all(&buffer[..length]).is_err() {
+            if budget.fetch_sub(length as i64, Ordering::Relaxed) <= length as i64 {
+                if length == 0 {
+                    return;
+                }
+            } else if length == 0 || sink.write_all(&buffer[..length]).is_err() {
                 let _ = sink.shutdown(Shutdown::Both);
                 return;
             }

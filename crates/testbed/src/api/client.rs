@@ -1,6 +1,6 @@
 //! A small blocking client for the API server.
 
-use std::io::{self, BufReader};
+use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::path::Path;
 use std::sync::Arc;
@@ -89,6 +89,19 @@ impl ApiClient {
     #[track_caller]
     pub fn delete(&self, object: &Value) {
         self.call("DELETE", &objects::path(object), None);
+    }
+
+    /// Sends a request as HTTP/1.0, so that the answer's body comes unframed and ends with the connection.
+    pub(crate) fn stream(&self, request_line: &str, headers: &str) -> io::Result<impl BufRead + use<>> {
+        let mut connection = self.connect()?;
+        let head = format!("{request_line} HTTP/1.0\r\n{headers}Authorization: Bearer {}\r\n\r\n", self.token);
+        connection.get_mut().write_all(head.as_bytes())?;
+        Ok(connection)
+    }
+
+    /// A client with the same server and rights.
+    pub(crate) fn duplicate(&self) -> Self {
+        Self { host: self.host.clone(), tls: self.tls.clone(), token: self.token, idle: Mutex::default() }
     }
 
     fn connect(&self) -> io::Result<Connection> {

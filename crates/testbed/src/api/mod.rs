@@ -22,7 +22,7 @@ pub struct ApiServer {
     pub host: Host,
     flags: Vec<String>,
     server: Mutex<Option<Process>>,
-    etcd: Process,
+    etcd: Mutex<Process>,
     folder: TempDir,
 }
 
@@ -42,7 +42,7 @@ impl ApiServer {
     /// Stops, and leaves etcd's data in the new folder `store`, whole or not at all.
     pub fn save(self, store: &Path) {
         self.kill();
-        self.etcd.stop(Signal::TERM);
+        self.etcd.lock().stop(Signal::TERM);
         let draft = TempDir::new_in(store.with_file_name("")).expect("cannot make a folder beside the store");
         self.host.run(&[
             "cp",
@@ -60,14 +60,12 @@ impl ApiServer {
 
     fn start_in(folder: TempDir, host: &Host, flags: &[&str]) -> Self {
         credentials::create(host, folder.path());
-        let mut etcd = Command::new(tools::etcd());
-        etcd.args(["--data-dir=etcd", "--unsafe-no-fsync", "--logger=zap", "--log-level=warn"]).current_dir(&folder);
         let api = Self {
             client: ApiClient::new(host, &folder.path().join("ca.crt"), credentials::ADMIN_TOKEN),
             host: host.clone(),
             flags: flags.iter().map(|flag| flag.to_string()).collect(),
             server: Mutex::new(None),
-            etcd: host.spawn(etcd),
+            etcd: Mutex::new(start_etcd(host, folder.path())),
             folder,
         };
         api.restart();
@@ -111,6 +109,27 @@ impl ApiServer {
         *self.server.lock() = Some(server);
     }
 
+    /// Copies etcd's data as it is now.
+    pub fn back_up(&self) {
+        let etcd = self.etcd.lock();
+        etcd.signal(Signal::STOP);
+        self.in_folder("cp -a etcd backup");
+        etcd.signal(Signal::CONT);
+    }
+
+    /// Takes etcd back to the backup, its version included. kube-apiserver stays down until [`restart`](Self::restart).
+    pub fn roll_back(&self) {
+        self.kill();
+        let mut etcd = self.etcd.lock();
+        etcd.stop(Signal::KILL);
+        self.in_folder("rm -r etcd && mv backup etcd");
+        *etcd = start_etcd(&self.host, self.folder());
+    }
+
+    fn in_folder(&self, script: &str) {
+        self.host.run(&["env", "-C", &self.folder().to_string_lossy(), "sh", "-c", script]);
+    }
+
     /// A kubeconfig for the nodes of a topology, which reach the server at the control host's address.
     pub fn kubeconfig(&self, credentials: Credentials) -> PathBuf {
         self.folder.path().join(credentials.kubeconfig_name())
@@ -120,4 +139,10 @@ impl ApiServer {
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }
+}
+
+fn start_etcd(host: &Host, folder: &Path) -> Process {
+    let mut etcd = Command::new(tools::etcd());
+    etcd.args(["--data-dir=etcd", "--unsafe-no-fsync", "--logger=zap", "--log-level=warn"]).current_dir(folder);
+    host.spawn(etcd)
 }
