@@ -110,15 +110,6 @@ fn a_pick_from_the_local_set_holds_in_the_cluster_set() {
 }
 
 #[test]
-fn of_two_endpoints_that_know_a_client_the_first_in_address_order_wins() {
-    let web = Service { external_local: true, ..sticky("web") };
-    let (_bed, crowd) = start(&web);
-    crowd.pinned(web.cluster_ip(), BOTH);
-    let local = crowd.pinned(web.vip(), &["a2"]);
-    assert_eq!(crowd.picks(web.cluster_ip()), local);
-}
-
-#[test]
 fn an_entry_lasts_the_timeout_from_the_last_new_connection() {
     let timeout = Duration::from_secs(stretched(Duration::from_secs(3)).as_secs());
     let (brief, lasting) =
@@ -195,5 +186,19 @@ fn pinned_clients_are_masqueraded_like_any_other() {
         bed.a2.to(frontend).reaches(&["a2"]).masqueraded();
         bed.node().to(frontend).reaches(&["a2"]).masqueraded();
         bed.outside.to(frontend).reaches(&["a2"]).assert_masqueraded(frontend == web.cluster_ip());
+    }
+}
+
+mod fairlead_only {
+    use super::*;
+
+    /// The Go proxy moves such a client to whichever of its two endpoints has the lower address.
+    #[test]
+    fn a_client_that_uses_both_sets_keeps_an_endpoint_in_each() {
+        let web = Service { external_local: true, ..sticky("web") };
+        let (_bed, crowd) = start(&web);
+        let first = crowd.pinned(web.cluster_ip(), BOTH);
+        crowd.pinned(web.vip(), &["a2"]);
+        assert_eq!(crowd.picks(web.cluster_ip()), first);
     }
 }
