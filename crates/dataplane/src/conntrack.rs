@@ -52,6 +52,11 @@ impl Sweeper {
         Ok(Self(shared))
     }
 
+    /// Whether a frontend is gone, and its flows too.
+    pub fn has_cleared(&self, family: Family, frontend: &Frontend) -> bool {
+        !self.0.view.lock().knows(family, frontend)
+    }
+
     /// Learns what a sync has put into the kernel. This never waits for a sweep.
     pub fn follow(&self, planner: &Planner, family: Family, written: &Written) {
         let plans = planner.frontends(family);

@@ -39,6 +39,10 @@ pub trait Dataplane: Send {
     /// and only one that cannot is an error.
     fn sync(&mut self, planner: &Planner, family: Family, changed: &[Frontend]) -> Result<Outcome, Error>;
 
+    /// Called after each `sync`. A mode that leaves the next run a record of UDP frontends keeps those that are gone
+    /// in it, until `is_swept` says that their flows are gone too.
+    fn forget_swept(&mut self, _family: Family, _is_swept: &dyn Fn(&Frontend) -> bool) {}
+
     /// When `sync` must be called again even if nothing has changed.
     fn next_sync(&self) -> Option<Instant>;
 

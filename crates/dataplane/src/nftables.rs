@@ -1,6 +1,7 @@
 //! The nftables mode: a fixed ruleset, with every Service in set elements. `docs/architecture.md` has the layout.
 
 mod debris;
+mod departed;
 mod elements;
 mod keeper;
 mod kernel;
@@ -53,6 +54,11 @@ impl Dataplane for NftablesMode {
         let keeper = &mut self.keepers[family];
         self.watchman.take(family).into_iter().for_each(|sighting| keeper.notice(sighting));
         keeper.sync(&mut Kernel { socket: &mut self.socket, family, observer: &*self.observer }, planner, changed)
+    }
+
+    fn forget_swept(&mut self, family: Family, is_swept: &dyn Fn(&Frontend) -> bool) {
+        let mut kernel = Kernel { socket: &mut self.socket, family, observer: &*self.observer };
+        self.keepers[family].forget_swept(&mut kernel, is_swept);
     }
 
     fn next_sync(&self) -> Option<Instant> {

@@ -178,6 +178,7 @@ impl Syncer {
             if leftovers_are_gone {
                 self.sweeper.follow(&self.planner, family, &Written::Everything { former: Vec::new() });
             }
+            self.dataplane.forget_swept(family, &|frontend| self.sweeper.has_cleared(family, frontend));
             self.account(family, &outcome.written, changes.is_some(), took);
             is_behind |= outcome.written == Written::Behind;
             problems.extend(outcome.problem.map(|problem| format!("{family}: {problem}")));

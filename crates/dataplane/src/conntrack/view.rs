@@ -49,6 +49,10 @@ impl View {
         self.known[family].keys().copied()
     }
 
+    pub fn knows(&self, family: Family, frontend: &Frontend) -> bool {
+        self.known[family].contains_key(frontend)
+    }
+
     /// A frontend that only gains backends, and had some, can have no stale flow.
     pub fn update(&mut self, family: Family, frontend: Frontend, serving: Option<&Backends>) {
         let known = self.known[family].get_mut(&frontend).and_then(|known| known.serving.as_mut());

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use fairlead_core::{
-    Backend, Backends, Client, EndpointSet, Frontend, FrontendKind, FrontendPlan, Policy, PortPlan, Protocol, Refusal,
-    TrafficPolicy,
+    Backend, Backends, Client, EndpointSet, Family, Frontend, FrontendKind, FrontendPlan, Policy, PortPlan, Protocol,
+    Refusal, TrafficPolicy,
 };
 use fairlead_netlink::address_from;
 use fairlead_netlink::nftables::{Datum, Value, jhash};
@@ -81,8 +81,7 @@ impl Programmed {
         let mut elements = BTreeMap::new();
         let mut add = |set, key| elements.insert((set, key), Datum::EMPTY);
         if frontend.protocol == Protocol::Udp {
-            let address = frontend.address.unwrap_or(plan.port.family.unspecified());
-            add(Set::Udp, Datum::EMPTY.address(address).port(frontend.port));
+            add(Set::Udp, udp_key(frontend, plan.port.family));
         }
         if let Some(ranges) = plan.source_ranges() {
             add(Set::Filtered, key);
@@ -126,6 +125,8 @@ pub fn edits(frontend: Frontend, before: Option<&Programmed>, after: Option<&Pro
             edits.push(Edit { set, key, before, after: Some(value) });
         }
     }
+    // That one goes when its flows have.
+    old.retain(|(set, _), _| *set != Set::Udp);
     edits.extend(old.into_iter().map(|((set, key), value)| Edit { set, key, before: Some(value), after: None }));
 
     let (door, key) = (Door::of(frontend), Door::datum(frontend));
@@ -143,6 +144,10 @@ pub fn edits(frontend: Frontend, before: Option<&Programmed>, after: Option<&Pro
     let additions = edits.partition_point(|edit| edit.after.is_some());
     edits[additions..].reverse();
     edits
+}
+
+pub fn udp_key(frontend: Frontend, family: Family) -> Datum {
+    Datum::EMPTY.address(frontend.address.unwrap_or(family.unspecified())).port(frontend.port)
 }
 
 /// Reads an element of [`Set::Udp`].

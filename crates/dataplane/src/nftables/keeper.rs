@@ -91,11 +91,18 @@ impl Keeper {
         Ok(Outcome { written, problem })
     }
 
+    pub fn forget_swept(&mut self, kernel: &mut Kernel<'_>, is_swept: &dyn Fn(&Frontend) -> bool) {
+        if let (Some(ruleset), None) = (&mut self.ruleset, &self.damage) {
+            ruleset.departed.forget_swept(kernel, is_swept);
+        }
+    }
+
     pub fn next_sync(&self) -> Option<Instant> {
         if self.damage.is_some() || self.takeover_error.is_some() {
             return self.takeover_retry.due().max(Some(Instant::now() + self.repairs.wait()));
         }
-        self.debris.iter().map(Debris::due).chain(self.refusal_retry.due()).min()
+        let departed = self.ruleset.as_ref().and_then(|ruleset| ruleset.departed.due());
+        self.debris.iter().map(Debris::due).chain(self.refusal_retry.due()).chain(departed).min()
     }
 
     pub fn skipped(&self) -> impl Iterator<Item = String> {
@@ -142,7 +149,7 @@ impl Keeper {
     fn take_over(&mut self, kernel: &mut Kernel<'_>, planner: &Planner) -> Result<(), fairlead_netlink::Error> {
         let began_after = kernel.socket.generation()?;
         let before = Inventory::read(kernel)?;
-        if !self.has_served && self.former.is_empty() {
+        if self.has_served || self.former.is_empty() {
             self.former = before.udp_frontends(kernel)?;
         }
         let layout = Layout {
@@ -152,7 +159,9 @@ impl Keeper {
             host: planner.host(kernel.family).clone(),
             timeouts: Default::default(),
         };
-        let ruleset = before.build(kernel, planner, layout)?;
+        let mut ruleset = before.build(kernel, planner, layout)?;
+        let plans = planner.frontends(kernel.family);
+        ruleset.departed.inherit(kernel, self.former.iter().copied().filter(|it| !plans.contains_key(it)))?;
         if let Some((_, error)) = ruleset.refused.values().next() {
             let is_minority = 2 * ruleset.refused.len() <= planner.frontends(kernel.family).len();
             if self.takeover_retry.failures() < PATIENT_TRIES || !is_minority {

@@ -7,6 +7,7 @@ use fairlead_core::{Frontend, FrontendPlan, Planner};
 use fairlead_netlink::Error;
 use fairlead_netlink::nftables::{Batch, Datum};
 
+use super::departed::Departed;
 use super::elements::{Edit, Programmed, Shared, edits, timeout};
 use super::kernel::Kernel;
 use super::layout::{Chain, Layout, MOST_BACKENDS, nibble_pairs};
@@ -27,6 +28,7 @@ pub struct Ruleset {
     pub refused: BTreeMap<Frontend, (String, Error)>,
     /// Frontends that use only some of their backends.
     pub oversized: BTreeMap<Frontend, String>,
+    pub departed: Departed,
 }
 
 impl Ruleset {
@@ -49,8 +51,8 @@ impl Ruleset {
                 }
             })?;
         }
-        let (programmed, shared, timeouts) = Default::default();
-        Ok(Self { layout, programmed, shared, timeouts, refused: BTreeMap::new(), oversized: BTreeMap::new() })
+        let (programmed, shared, timeouts, refused, oversized) = Default::default();
+        Ok(Self { layout, programmed, shared, timeouts, refused, oversized, departed: Departed::new(generation) })
     }
 
     /// Follows the planner in its host plan and in these frontends. Returns those that are now as planned.
@@ -117,6 +119,7 @@ impl Ruleset {
     fn record(&mut self, frontend: Frontend, after: Option<Programmed>, unneeded: &mut Vec<Shared>) {
         self.refused.remove(&frontend);
         self.oversized.remove(&frontend);
+        self.departed.note(frontend, after.is_some());
         if let Some(Programmed { plan, .. }) = &after {
             Shared::needed_by(frontend, plan).for_each(|shared| *self.shared.entry(shared).or_default() += 1);
             timeout(&plan.port).into_iter().for_each(|seconds| *self.timeouts.entry(seconds).or_default() += 1);

@@ -8,7 +8,7 @@ use fairlead_netlink::{Errno, Error};
 use super::elements::Edit;
 
 /// Bounds the time for which a transaction holds the lock that all of a namespace's nftables writers share.
-const EDITS_PER_BATCH: usize = 1024;
+pub const EDITS_PER_BATCH: usize = 1024;
 
 /// A set that is growing in the background refuses a burst of insertions for a moment.
 const PAUSES: [Duration; 3] = [Duration::from_millis(1), Duration::from_millis(8), Duration::from_millis(64)];

@@ -24,6 +24,7 @@ fn any_history_leaves_the_kernel_as_a_fresh_start_does() {
                 let written = node.apply(history.burst());
                 assert!(Family::BOTH.iter().all(|it| matches!(written[*it], Written::Frontends(_))), "seed {seed}");
             }
+            node.finish_housekeeping();
             assert_as_fresh(&node, &Node::start(Host::new("fresh"), &settings, history.lists()), seed);
         }
     }
@@ -35,6 +36,7 @@ fn a_second_sync_writes_nothing() {
     let mut node = Node::start(Host::new("node"), &history.settings(), history.lists());
     for _ in 0..100 {
         node.apply(history.burst());
+        node.finish_housekeeping();
         let before = node.commits();
         node.apply(history.lists());
         assert_eq!(node.commits(), before);

@@ -52,6 +52,7 @@ impl Node {
         PerFamily::from_fn(|family| {
             let outcome = self.mode.sync(&self.planner, family, &changes.frontends[family]).unwrap();
             assert_eq!(outcome.problem, None);
+            self.mode.forget_swept(family, &|_| true);
             outcome.written
         })
     }
