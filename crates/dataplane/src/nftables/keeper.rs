@@ -18,7 +18,7 @@ use crate::repairs::Repairs;
 use crate::{Damage, Error, Outcome, Written};
 
 /// So many takeovers must fail before one may go ahead without some frontends, whose old rules may be working, or
-/// before the kernel is held to lack a feature, since another writer can cause the same errors.
+/// before the kernel is held to lack a feature.
 const PATIENT_TRIES: u32 = 3;
 
 pub struct Keeper {
@@ -32,6 +32,8 @@ pub struct Keeper {
     damage: Option<(Damage, String)>,
     repairs: Repairs,
     takeover_retry: Backoff,
+    /// Failed takeovers since another writer was last seen. It causes the same errors as a feature that is lacking.
+    failures_alone: u32,
     takeover_error: Option<String>,
     refusal_retry: Backoff,
     debris: Option<Debris>,
@@ -48,6 +50,7 @@ impl Keeper {
             damage: None,
             repairs: Repairs::default(),
             takeover_retry: Backoff::default(),
+            failures_alone: 0,
             takeover_error: None,
             refusal_retry: Backoff::default(),
             debris: None,
@@ -64,6 +67,7 @@ impl Keeper {
             Sighting::Overrun => (Damage::LostNotifications, "notifications from the kernel were lost".to_owned()),
         };
         self.damage = self.has_served.then_some(damage);
+        self.failures_alone = 0;
     }
 
     pub fn sync(&mut self, kernel: &mut Kernel<'_>, planner: &Planner, changed: &[Frontend]) -> Result<Outcome, Error> {
@@ -187,13 +191,15 @@ impl Keeper {
 
     fn takeover_failed(&mut self, kernel: &Kernel<'_>, error: fairlead_netlink::Error) -> Result<(), Error> {
         self.takeover_retry.failed();
-        let error = if self.has_served { Error::Kernel(error) } else { Error::diagnose(error) };
-        if matches!(error, Error::Kernel(_)) {
-            if self.takeover_error.is_none() {
-                error!(ipFamily = %kernel.family, err = %error, "Cannot write the rules; the old ones stay, and this is retried");
+        self.failures_alone = self.failures_alone.saturating_add(1);
+        if !self.has_served && self.failures_alone >= PATIENT_TRIES {
+            match Error::diagnose(error.clone()) {
+                Error::Kernel(_) => {}
+                lasting => return Err(lasting),
             }
-        } else if self.takeover_retry.failures() >= PATIENT_TRIES {
-            return Err(error);
+        }
+        if self.takeover_error.is_none() {
+            error!(ipFamily = %kernel.family, err = %error, "Cannot write the rules; the old ones stay, and this is retried");
         }
         self.takeover_error = Some(error.to_string());
         Ok(())
