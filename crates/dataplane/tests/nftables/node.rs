@@ -95,7 +95,11 @@ impl Node {
                 state.extend(lines);
             }
             let listing = self.listing(word);
-            state.extend(listing[listing.find("\tchain ").unwrap()..].lines().map(str::to_owned));
+            // Chains are listed by age, and base chains outlive a generation.
+            let mut chains =
+                Vec::from_iter(listing.split("\tchain ").skip(1).map(|it| it.split("\n\t}").next().unwrap()));
+            chains.sort();
+            state.extend(chains.into_iter().flat_map(str::lines).map(str::to_owned));
         }
         state
     }
