@@ -17,10 +17,14 @@ pub struct Pass {
 fn delay(protocol: Protocol) -> Option<Duration> {
     match protocol {
         Protocol::Udp => Some(Duration::from_millis(20)),
-        Protocol::Tcp => Some(Duration::from_secs(1)),
+        Protocol::Tcp => Some(Duration::from_millis(500)),
         Protocol::Sctp => None,
     }
 }
+
+/// A dump walks every bucket of a table that the whole machine shares, however few entries it finds. Nearly every
+/// change calls for a TCP pass, so those keep this far apart.
+const TCP_SPACING: Duration = Duration::from_secs(2);
 
 /// Counts the passes that have begun.
 pub type Round = u64;
@@ -35,12 +39,13 @@ struct Known {
 pub struct View {
     known: PerFamily<HashMap<Frontend, Known>>,
     due: Vec<(Instant, Pass)>,
+    next_tcp_pass: PerFamily<Option<Instant>>,
     round: Round,
 }
 
 impl Default for View {
     fn default() -> Self {
-        Self { known: PerFamily::default(), due: Vec::new(), round: 1 }
+        Self { known: PerFamily::default(), due: Vec::new(), next_tcp_pass: PerFamily::default(), round: 1 }
     }
 }
 
@@ -71,7 +76,9 @@ impl View {
 
     pub fn schedule(&mut self, pass: Pass, extra_delay: Duration) {
         if self.due.iter().all(|(_, due)| *due != pass) {
-            self.due.push((Instant::now() + delay(pass.protocol).unwrap_or_default() + extra_delay, pass));
+            let due = Instant::now() + delay(pass.protocol).unwrap_or_default() + extra_delay;
+            let earliest = self.next_tcp_pass[pass.family].filter(|_| pass.protocol == Protocol::Tcp);
+            self.due.push((earliest.map_or(due, |earliest| earliest.max(due)), pass));
         }
     }
 
@@ -81,6 +88,9 @@ impl View {
 
     pub fn begin(&mut self, pass: Pass) -> Round {
         self.due.retain(|(_, due)| *due != pass);
+        if pass.protocol == Protocol::Tcp {
+            self.next_tcp_pass[pass.family] = Some(Instant::now() + TCP_SPACING);
+        }
         self.round += 1;
         self.round
     }

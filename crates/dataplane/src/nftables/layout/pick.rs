@@ -34,10 +34,13 @@ impl Layout {
                 vec![self.has(track.0.key(&[Value::Constant(class)]), Set::Sizes(track)), self.goto(pick(class))]
             });
             chains.push(self.chain(track, [self.recall(track)].into_iter().chain(by_size).chain(last_resort())));
-            chains.push(self.chain(pick(1), repeat_n(self.draw(track, 1), TRIES_OF_SLOT_ZERO)));
+            // The kernel checks each new element against every rule that uses its map, so each draw is stated once.
+            let draw = |class: u32| format!("{track}-draw-{class}");
+            let draws = |class, times| repeat_n(vec![self.jump(draw(class))], times);
+            chains.extend(classes().map(|class| self.chain(draw(class), [self.draw(track, class)])));
+            chains.push(self.chain(pick(1), draws(1, TRIES_OF_SLOT_ZERO)));
             chains.extend(classes().skip(1).map(|class| {
-                let draws = repeat_n(self.draw(track, class), DRAWS).chain([self.draw(track, class / 2)]);
-                self.chain(pick(class), draws.chain(last_resort()))
+                self.chain(pick(class), draws(class, DRAWS).chain(draws(class / 2, 1)).chain(last_resort()))
             }));
         }
         chains
