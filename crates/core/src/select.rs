@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use crate::net::Family;
-use crate::objects::{Endpoint, EndpointSlice, Hints, Name, ServicePort};
+use crate::objects::{Conditions, Endpoint, EndpointSlice, Hints, Name, ServicePort};
 use crate::plan::{Backend, Backends};
 
 /// This node, as endpoints and their hints name it.
@@ -28,22 +28,24 @@ struct Candidate<'a> {
     order: u128,
     port: u16,
     local: bool,
+    /// A copy, so that the passes over a large Service stay within this array.
+    conditions: Conditions,
     endpoint: &'a Endpoint,
 }
 
 impl Candidate<'_> {
     fn ready(&self) -> bool {
-        self.endpoint.conditions.ready
+        self.conditions.ready
     }
 
     fn draining(&self) -> bool {
-        self.endpoint.conditions.serving && self.endpoint.conditions.terminating
+        self.conditions.serving && self.conditions.terminating
     }
 
     /// Of several copies the greatest stands, so that a dead pod cannot hide a live one that reuses its address, and
     /// the order of the slices cannot matter.
     fn merit(&self) -> impl Ord {
-        let conditions = self.endpoint.conditions;
+        let conditions = self.conditions;
         (!conditions.terminating, conditions.ready, conditions.serving, self.local, &self.endpoint.hints)
     }
 
@@ -54,7 +56,7 @@ impl Candidate<'_> {
 
 pub(crate) fn select(port: &ServicePort, family: Family, slices: &[EndpointSlice], place: Place<'_>) -> Selection {
     let candidates = candidates(port, family, slices, place);
-    let serving = keep(&candidates, |it| it.ready() || it.endpoint.conditions.serving);
+    let serving = keep(&candidates, |it| it.ready() || it.conditions.serving);
     // The sets are often the same, and then share their memory.
     let subset = |wanted: &dyn Fn(&Candidate<'_>) -> bool| match candidates.iter().filter(|it| wanted(it)).count() {
         0 => None,
@@ -99,11 +101,13 @@ fn candidates<'a>(
                 },
                 port: target.port,
                 local: endpoint.node.as_deref() == Some(place.node),
+                conditions: endpoint.conditions,
                 endpoint,
             }));
         }
     }
-    candidates.sort_unstable_by_key(|it| (it.order, it.port));
+    // The store keeps each slice sorted, and the stable sort only has to merge such runs.
+    candidates.sort_by_key(|it| (it.order, it.port));
     candidates.dedup_by(|copy, kept| {
         let same = (copy.order, copy.port) == (kept.order, kept.port);
         if same && copy.merit() > kept.merit() {

@@ -13,7 +13,7 @@ use crate::service::ServicePlan;
 #[derive(Debug, Default)]
 pub(crate) struct Group {
     pub service: Option<Service>,
-    /// Sorted by name.
+    /// Sorted by name, and their endpoints by address.
     pub slices: Vec<EndpointSlice>,
     pub plan: ServicePlan,
     /// It is in `Store::changed`.
@@ -42,7 +42,8 @@ impl Store {
     pub fn update_slices(&mut self, pending: Pending<EndpointSlice>) -> Vec<(Family, SystemTime)> {
         let mut triggers = Vec::new();
         self.owners.reserve(pending.list.as_ref().map_or(0, Vec::len).saturating_sub(self.owners.len()));
-        for (key, slice) in pending.into_edits(&mut self.owners.keys()) {
+        for (key, mut slice) in pending.into_edits(&mut self.owners.keys()) {
+            slice.iter_mut().for_each(|slice| slice.endpoints.sort_by_key(|endpoint| endpoint.address));
             if self.slice(&key) == slice.as_ref() {
                 continue;
             }
