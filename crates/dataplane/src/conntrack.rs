@@ -8,8 +8,9 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use fairlead_core::{Family, Frontend, Planner};
+use fairlead_core::{Family, Frontend, PerFamily, Planner};
 use fairlead_netlink::conntrack::Conntrack;
+use ipnet::IpNet;
 use parking_lot::{Condvar, Mutex};
 use tracing::debug;
 
@@ -40,7 +41,10 @@ struct Shared {
     work_arrived: Condvar,
 }
 
-pub struct Sweeper(Arc<Shared>);
+pub struct Sweeper {
+    shared: Arc<Shared>,
+    node_port_cidrs: PerFamily<Option<Vec<IpNet>>>,
+}
 
 impl Sweeper {
     /// Works on the network namespace of the calling thread.
@@ -49,19 +53,19 @@ impl Sweeper {
         load();
         let sweeps = Sweeps::new(shared.clone(), Box::new(observer)).map_err(Error::diagnose)?;
         thread::Builder::new().name("conntrack".into()).spawn(|| sweeps.run()).map_err(Error::Thread)?;
-        Ok(Self(shared))
+        Ok(Self { shared, node_port_cidrs: PerFamily::default() })
     }
 
     /// Whether a frontend is gone, and its flows too.
     pub fn has_cleared(&self, family: Family, frontend: &Frontend) -> bool {
-        !self.0.view.lock().knows(family, frontend)
+        !self.shared.view.lock().knows(family, frontend)
     }
 
     /// Learns what a sync has put into the kernel. This never waits for a sweep.
-    pub fn follow(&self, planner: &Planner, family: Family, written: &Written) {
+    pub fn follow(&mut self, planner: &Planner, family: Family, written: &Written) {
         let plans = planner.frontends(family);
         let serving = |frontend: &Frontend| plans.get(frontend).map(|plan| &plan.port.serving);
-        let mut view = self.0.view.lock();
+        let mut view = self.shared.view.lock();
         let due_before = view.next_due();
         match written {
             Written::Behind => {}
@@ -73,8 +77,14 @@ impl Sweeper {
                 all.for_each(|it| view.suspect(family, *it, serving(it)));
             }
         }
+        let cidrs = &planner.host(family).node_port_cidrs;
+        if *written != Written::Behind && *cidrs != self.node_port_cidrs[family] {
+            // A client may have begun to send to an address before NodePorts answered there.
+            plans.keys().filter(|it| it.address.is_none()).for_each(|it| view.suspect(family, *it, serving(it)));
+            self.node_port_cidrs[family].clone_from(cidrs);
+        }
         if view.next_due() != due_before {
-            self.0.work_arrived.notify_one();
+            self.shared.work_arrived.notify_one();
         }
     }
 }

@@ -17,7 +17,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use fairlead_core::{Family, Frontend, PerFamily, Planner};
-use fairlead_netlink::nftables::{Batch, Nftables};
+use fairlead_netlink::nftables::{Batch, Nftables, Side, Statement, Table};
+use tracing::info;
 
 use self::keeper::Keeper;
 use self::kernel::{Kernel, table};
@@ -30,18 +31,37 @@ pub struct NftablesMode {
     observer: Arc<dyn Observer>,
     watchman: Watchman,
     keepers: PerFamily<Keeper>,
+    has_ipv6: bool,
 }
 
 impl NftablesMode {
     /// Works on the network namespace of the calling thread.
     pub fn open(masquerade_bit: u8, observer: Arc<dyn Observer>) -> Result<Self, Error> {
-        let socket = modules::NFTABLES.retrying(connect)?;
+        let mut socket = modules::NFTABLES.retrying(connect)?;
+        modules::NFTABLES.retrying(|| probe(&mut socket, Family::V4))?;
+        let has_ipv6 = match modules::NFTABLES.retrying(|| probe(&mut socket, Family::V6)) {
+            Err(error) if error.is_missing_capability() => {
+                info!(err = %error, "nftables cannot proxy IPv6 on this kernel");
+                false
+            }
+            outcome => outcome.map(|()| true)?,
+        };
         let watchman = Watchman::start(socket.monitor(names::TABLE).map_err(Error::diagnose)?, observer.clone())?;
-        Ok(Self { socket, observer, watchman, keepers: PerFamily::from_fn(|_| Keeper::new(1 << masquerade_bit)) })
+        Ok(Self {
+            socket,
+            observer,
+            watchman,
+            has_ipv6,
+            keepers: PerFamily::from_fn(|_| Keeper::new(1 << masquerade_bit)),
+        })
     }
 }
 
 impl Dataplane for NftablesMode {
+    fn serves(&self, family: Family) -> bool {
+        family == Family::V4 || self.has_ipv6
+    }
+
     fn spared(&self) -> Spared {
         Spared { nftables: true, ..Spared::default() }
     }
@@ -87,6 +107,16 @@ pub fn clean_up() -> Result<bool, Error> {
         }
     }
     Ok(found_any)
+}
+
+/// Tries the expressions that each family has its own modules for, in a table that the same transaction deletes.
+fn probe(socket: &mut Nftables, family: Family) -> Result<(), Error> {
+    let mut batch = Batch::new(Table { name: "fairlead-probe", ..table(family) });
+    batch.ensure_table("a test of the kernel");
+    batch.create_chain("probe");
+    batch.append_rule("probe", &vec![Statement::AddressIsLocal(Side::Destination), Statement::Reject], None);
+    batch.delete_table();
+    socket.commit(batch).map_err(Error::diagnose)
 }
 
 fn connect() -> Result<Nftables, Error> {

@@ -3,15 +3,15 @@
 mod server;
 
 use std::collections::HashMap;
-use std::net::IpAddr;
 
 use fairlead_core::{ObjectKey, PerFamily};
+use ipnet::IpNet;
 use tokio::sync::mpsc;
 
 pub use server::Server;
 
-/// For each family, the addresses to listen on, or `None` for all of them.
-pub type Addresses = PerFamily<Option<Vec<IpAddr>>>;
+/// For each family, the CIDRs that hold the node's addresses to listen on, or `None` for all of them.
+pub type Addresses = PerFamily<Option<Vec<IpNet>>>;
 
 /// The sync loop's handle. No call blocks, and one that changes nothing wakes nobody.
 pub struct HealthPorts {

@@ -1,6 +1,7 @@
 //! What the kernel's rules say of each frontend, and which frontends may have stale flows.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::time::{Duration, Instant};
 
 use fairlead_core::{Backend, Backends, Family, Frontend, PerFamily, Protocol};
@@ -38,6 +39,8 @@ struct Known {
 
 pub struct View {
     known: PerFamily<HashMap<Frontend, Known>>,
+    /// The frontends that are suspect, so that the end of a pass need not visit them all under the lock.
+    suspects: PerFamily<Vec<Frontend>>,
     due: Vec<(Instant, Pass)>,
     next_tcp_pass: PerFamily<Option<Instant>>,
     round: Round,
@@ -45,7 +48,13 @@ pub struct View {
 
 impl Default for View {
     fn default() -> Self {
-        Self { known: PerFamily::default(), due: Vec::new(), next_tcp_pass: PerFamily::default(), round: 1 }
+        Self {
+            known: PerFamily::default(),
+            suspects: PerFamily::default(),
+            due: Vec::new(),
+            next_tcp_pass: PerFamily::default(),
+            round: 1,
+        }
     }
 }
 
@@ -69,7 +78,10 @@ impl View {
 
     pub fn suspect(&mut self, family: Family, frontend: Frontend, serving: Option<&Backends>) {
         if delay(frontend.protocol).is_some() {
-            self.known[family].insert(frontend, Known { serving: serving.cloned(), suspect_after: self.round });
+            let known = Known { serving: serving.cloned(), suspect_after: self.round };
+            if self.known[family].insert(frontend, known).is_none_or(|before| before.suspect_after == 0) {
+                self.suspects[family].push(frontend);
+            }
             self.schedule(Pass { family, protocol: frontend.protocol }, Duration::ZERO);
         }
     }
@@ -97,13 +109,18 @@ impl View {
 
     /// Clears the frontends that were suspect when the pass began, unless they have changed again.
     pub fn finish(&mut self, pass: Pass, round: Round) {
-        self.known[pass.family].retain(|frontend, known| {
-            let is_cleared = frontend.protocol == pass.protocol && known.suspect_after < round;
-            if is_cleared {
-                known.suspect_after = 0;
+        self.suspects[pass.family].retain(|&frontend| {
+            let Entry::Occupied(mut known) = self.known[pass.family].entry(frontend) else { return false };
+            if frontend.protocol != pass.protocol || known.get().suspect_after >= round {
+                return true;
             }
-            !is_cleared || known.serving.is_some()
+            known.get_mut().suspect_after = 0;
+            if known.get().serving.is_none() {
+                known.remove();
+            }
+            false
         });
+        self.suspects[pass.family].shrink_to_fit();
     }
 
     pub fn is_stale(&self, pass: Pass, flow: &Flow) -> bool {

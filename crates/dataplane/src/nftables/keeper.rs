@@ -9,7 +9,6 @@ use tracing::{error, info};
 use super::debris::Debris;
 use super::kernel::Kernel;
 use super::layout::{Layout, MOST_BACKENDS};
-use super::names::Generation;
 use super::ruleset::Ruleset;
 use super::takeover::Inventory;
 use super::watchman::Sighting;
@@ -158,7 +157,7 @@ impl Keeper {
         }
         let layout = Layout {
             family: kernel.family,
-            generation: Generation::new(began_after),
+            generation: before.unused_generation(began_after),
             masquerade_mark: self.masquerade_mark,
             host: planner.host(kernel.family).clone(),
             timeouts: Default::default(),

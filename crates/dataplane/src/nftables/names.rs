@@ -16,7 +16,7 @@ pub const MOST_CLIENTS: u32 = 1 << 20;
 const LAYOUT_VERSION: u32 = 1;
 
 /// One complete copy of the regular chains and the sets. Their names all start with its own, such as `v1g7`: the
-/// layout's version, and a number that is never used again. Upstream uses no such name, and no name of ours has a `/`,
+/// layout's version, and a number that rises. Upstream uses no such name, and no name of ours has a `/`,
 /// so it leaves them alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Generation {

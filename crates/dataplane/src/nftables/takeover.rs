@@ -24,6 +24,17 @@ impl Inventory {
         Ok(Self { chains: kernel.socket.chains(kernel.table())?, sets: kernel.socket.sets(kernel.table())? })
     }
 
+    /// Named after the kernel's count of commits, so that two proxies on one node never build under the same name. A
+    /// ruleset that was saved before a reboot may already have it.
+    pub fn unused_generation(&self, mut commits: u32) -> Generation {
+        let names = self.sets.iter().chain(self.chains.iter().map(|chain| &chain.name));
+        let used = BTreeSet::from_iter(names.filter_map(|name| Generation::of(name)));
+        while used.contains(&Generation::new(commits)) {
+            commits = commits.wrapping_add(1);
+        }
+        Generation::new(commits)
+    }
+
     /// The UDP frontends of earlier generations.
     pub fn udp_frontends(&self, kernel: &mut Kernel<'_>) -> Result<Vec<Frontend>, Error> {
         let mut frontends = Vec::new();

@@ -67,3 +67,14 @@ fn a_restart_ends_as_a_fresh_start_does_and_learns_what_udp_was_served() {
     node.finish_housekeeping();
     assert_as_fresh(&node, &Node::start(Host::new("fresh"), &settings, history.lists()), 9);
 }
+
+#[test]
+fn names_from_before_a_reboot_are_not_used_again() {
+    let (mut history, host) = (History::new(10), Host::new("node"));
+    let chains = String::from_iter((0..20).map(|number| format!("add chain ip kube-proxy v1g{number}-services\n")));
+    host.run_with_input(&["nft", "-f", "-"], &format!("add table ip kube-proxy\n{chains}"));
+    let settings = history.settings();
+    let mut node = Node::start(host, &settings, history.lists());
+    node.finish_housekeeping();
+    assert_as_fresh(&node, &Node::start(Host::new("fresh"), &settings, history.lists()), 10);
+}

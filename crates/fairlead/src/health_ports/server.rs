@@ -1,6 +1,6 @@
 //! Keeps a listener open for each health port and address, and answers on them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::convert::Infallible;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -11,6 +11,7 @@ use fairlead_core::{Family, ObjectKey, PerFamily};
 use fairlead_source::{Notice, Recorder, Regarding};
 use serde_json::Value;
 use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
 use super::{Addresses, Change, Changes};
@@ -28,7 +29,10 @@ pub struct Server {
     metrics: Metrics,
     recorder: Recorder,
     connections: Connections,
+    wanted: Option<Addresses>,
+    /// What `wanted` came to at the last look, and when to look again.
     addresses: Vec<IpAddr>,
+    next_look: Instant,
     ports: HashMap<ObjectKey, Port>,
     /// The Services that may lack a listener.
     incomplete: HashSet<ObjectKey>,
@@ -57,7 +61,9 @@ impl Server {
             metrics,
             recorder,
             connections: Connections::new(MAX_CONNECTIONS),
+            wanted: None,
             addresses: Vec::new(),
+            next_look: Instant::now(),
             ports: HashMap::new(),
             incomplete: HashSet::new(),
         }
@@ -67,13 +73,16 @@ impl Server {
         loop {
             tokio::select! {
                 Some(change) = changes.recv() => self.apply(change).await,
-                () = tokio::time::sleep(http::BIND_RETRY), if !self.incomplete.is_empty() => {}
+                () = sleep_until(self.next_look), if !self.ports.is_empty() => {}
                 // The sync loop has ended, and its error is on the way.
                 else => std::future::pending().await,
             }
             // Closing comes first, so that a port can pass from one Service to another.
             while let Ok(change) = changes.try_recv() {
                 self.apply(change).await;
+            }
+            if !self.ports.is_empty() && self.next_look <= Instant::now() {
+                self.look_at_addresses().await;
             }
             for key in std::mem::take(&mut self.incomplete) {
                 self.open(key);
@@ -84,7 +93,7 @@ impl Server {
     async fn apply(&mut self, change: Change) {
         match change {
             Change::Check(key, check) => self.set(key, check).await,
-            Change::Addresses(addresses) => self.move_to(addresses).await,
+            Change::Addresses(addresses) => (self.wanted, self.next_look) = (Some(addresses), Instant::now()),
         }
     }
 
@@ -105,11 +114,15 @@ impl Server {
         }
     }
 
-    async fn move_to(&mut self, mut addresses: Addresses) {
-        let families = Family::BOTH.into_iter().filter(|family| self.families[*family]);
-        let all = families.flat_map(|family| addresses[family].take().unwrap_or_else(|| vec![family.unspecified()]));
-        // A link-local address cannot be bound without its interface, and no load balancer would use it.
-        self.addresses = all.filter(|ip| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())).collect();
+    /// Interfaces gain and lose addresses with no word from the cluster.
+    async fn look_at_addresses(&mut self) {
+        self.next_look = Instant::now() + http::BIND_RETRY;
+        let addresses = match self.wanted.as_ref().map(|wanted| resolve(wanted, self.families)) {
+            Some(Ok(addresses)) if addresses != self.addresses => addresses,
+            Some(Err(error)) => return warn!(err = %error, "Cannot list the node's addresses for health check ports"),
+            _ => return,
+        };
+        self.addresses = addresses;
         for (key, port) in &mut self.ports {
             port.close_all_but(&self.addresses).await;
             self.incomplete.insert(key.clone());
@@ -170,6 +183,19 @@ impl Port {
             let _ = listener.await;
         }
     }
+}
+
+fn resolve(wanted: &Addresses, families: PerFamily<bool>) -> io::Result<Vec<IpAddr>> {
+    let held = Vec::from_iter(if_addrs::get_if_addrs()?.iter().map(if_addrs::Interface::ip));
+    let mut addresses = BTreeSet::new();
+    for family in Family::BOTH.into_iter().filter(|family| families[*family]) {
+        match &wanted[family] {
+            Some(cidrs) => addresses.extend(held.iter().filter(|ip| cidrs.iter().any(|cidr| cidr.contains(*ip)))),
+            None => addresses.extend([family.unspecified()]),
+        }
+    }
+    // A link-local address cannot be bound without its interface, and no load balancer would use it.
+    Ok(addresses.into_iter().filter(|ip| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())).collect())
 }
 
 fn answer(service: &ObjectKey, local_endpoints: u32, proxy_is_live: bool) -> Response {

@@ -1,12 +1,11 @@
 //! Tells the rest of the process what a sync has brought about.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use fairlead_core::{Changes, Family, HealthCheck, NodeFacts, ObjectKey, PerFamily, Planner};
-use ipnet::IpNet;
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use tracing::{info, warn};
@@ -33,7 +32,6 @@ pub struct Publisher {
     health_ports: HealthPorts,
     /// Counts that wait for their rules, or a balancer would send traffic that the node cannot yet serve.
     health_checks: HashMap<ObjectKey, Option<HealthCheck>>,
-    health_port_cidrs: Option<PerFamily<Option<Vec<IpNet>>>>,
     conflicts: Vec<String>,
     conflict_count: Gauge,
     unprogrammed: Vec<String>,
@@ -50,7 +48,6 @@ impl Publisher {
             has_mismatch: false,
             health_ports,
             health_checks: HashMap::new(),
-            health_port_cidrs: None,
             conflicts: Vec::new(),
             conflict_count: metrics.register("frontend_conflicts", help, Gauge::default()),
             unprogrammed: Vec::new(),
@@ -113,11 +110,7 @@ impl Publisher {
     }
 
     fn publish_health_checks(&mut self, planner: &Planner) {
-        let cidrs = PerFamily::from_fn(|family| planner.host(family).node_port_cidrs.clone());
-        if self.health_port_cidrs.as_ref() != Some(&cidrs) {
-            self.health_ports.listen_on(PerFamily::from_fn(|family| cidrs[family].as_deref().map(addresses_in)));
-            self.health_port_cidrs = Some(cidrs);
-        }
+        self.health_ports.listen_on(PerFamily::from_fn(|family| planner.host(family).node_port_cidrs.clone()));
         for (service, check) in mem::take(&mut self.health_checks) {
             self.health_ports.set(service, check.map(|check| (check.port, check.local_endpoints)));
         }
@@ -127,15 +120,4 @@ impl Publisher {
 fn news<'a>(before: &'a [String], after: &'a [String]) -> impl Iterator<Item = &'a String> {
     let before = HashSet::<_>::from_iter(before);
     after.iter().filter(move |line| !before.contains(line))
-}
-
-/// The addresses that the node's interfaces have inside the CIDRs.
-fn addresses_in(cidrs: &[IpNet]) -> Vec<IpAddr> {
-    let interfaces = if_addrs::get_if_addrs().unwrap_or_else(|error| {
-        warn!(err = %error, "Cannot list the node's addresses, so health check ports stay closed");
-        Vec::new()
-    });
-    let addresses = interfaces.iter().map(if_addrs::Interface::ip);
-    let inside = addresses.filter(|address| cidrs.iter().any(|cidr| cidr.contains(address)));
-    BTreeSet::from_iter(inside).into_iter().collect()
 }

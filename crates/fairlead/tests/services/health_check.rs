@@ -136,3 +136,17 @@ fn a_port_in_use_is_reported_and_tried_again() {
     bed.settle();
     assert_reports(&bed, check, 1);
 }
+
+mod fairlead_only {
+    use super::*;
+
+    #[test]
+    fn an_address_that_comes_late_gets_a_listener() {
+        let late = Ips::on_lan(77);
+        let (bed, web) = (Bed::with_flags(&[&format!("--nodeport-addresses={}", late.cidrs().join(","))]), balanced());
+        bed.deploy(&web, [bed.a1.endpoint()]);
+        assert_closed(&bed, port_of(&web, bed.node_a.ips));
+        crate::bed::hold(&bed.node_a, "eth0", late);
+        assert_reports(&bed, port_of(&web, late), 1);
+    }
+}

@@ -1,11 +1,12 @@
 //! The addresses on which NodePorts answer.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use fairlead_testbed::addresses::LOOPBACK;
-use fairlead_testbed::{Backend, Cluster, Family, Kind, Service, Station, Value};
+use fairlead_testbed::{Backend, Cluster, Family, Kind, Protocol, Service, Station, Value, stretched, wait_until};
 
-use crate::bed::Bed;
+use crate::bed::{Bed, open_flows};
 
 const NODE_IP: &[&str] = &["node IP"];
 const EVERY_ADDRESS: &[&str] = &["node IP", "second", "gateway"];
@@ -103,6 +104,20 @@ mod fairlead_only {
     fn primary_with_no_node_ip_restricts_nothing() {
         let bed = bed_with_node_ips(|_| Vec::new());
         assert_answers_on(&bed, &deploy(&bed), EVERY_ADDRESS, EVERY_ADDRESS);
+    }
+
+    #[test]
+    fn a_udp_flow_is_captured_when_its_address_becomes_the_nodes() {
+        let bed = Bed::with_flags(&["--nodeport-addresses=primary"]);
+        let dns = Service { kind: Kind::NodePort, ..Service::new("dns") }.over(Protocol::Udp);
+        bed.deploy(&dns, [bed.b1.endpoint()]);
+        let node_port = dns.node_port(bed.node().ips);
+        let _squatter = bed.squat(node_port);
+        // Lets the sweep for the new Service pass.
+        std::thread::sleep(stretched(Duration::from_millis(200)));
+        let mut flows = open_flows(&bed.outside, &[node_port], "squatter");
+        bed.apply(node_with(&bed, &bed.node().ips.both()));
+        wait_until("the flows reach the endpoint", || flows.iter_mut().all(|flow| flow.ask().name() == "b1"));
     }
 
     #[test]

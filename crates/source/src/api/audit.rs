@@ -21,6 +21,9 @@ use crate::Timings;
 const OBJECTS_PER_REST: usize = 500;
 const LONGEST_REST: usize = 12;
 
+/// A server that has been sending such bookmarks and stops has a stuck cache. Each one earns a list with no rest after.
+const MOST_CREDIT: u32 = 12;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Probe,
@@ -33,11 +36,18 @@ pub struct Audit {
     /// A probe that a fault calls for. Progress does not cancel it: a restored store makes progress too.
     after_fault: Option<Instant>,
     no_list_before: Instant,
+    credit: u32,
 }
 
 impl Audit {
     pub fn new(timings: Timings, now: Instant) -> Self {
-        Self { timings, next: (now + timings.probe_after, Step::Probe), after_fault: None, no_list_before: now }
+        Self {
+            timings,
+            next: (now + timings.probe_after, Step::Probe),
+            after_fault: None,
+            no_list_before: now,
+            credit: 0,
+        }
     }
 
     pub fn next(&self) -> (Instant, Step) {
@@ -48,12 +58,20 @@ impl Audit {
         self.next = (now + self.timings.probe_after, Step::Probe);
     }
 
+    pub fn bookmark_progressed(&mut self) {
+        self.credit = MOST_CREDIT.min(self.credit + 1);
+    }
+
     pub fn listed(&mut self, now: Instant) {
         self.after_fault = None;
         self.progressed(now);
     }
 
     pub fn listed_in_vain(&mut self, objects: usize, now: Instant) {
+        if let Some(credit) = self.credit.checked_sub(1) {
+            self.credit = credit;
+            return;
+        }
         let rounds = (objects / OBJECTS_PER_REST).min(LONGEST_REST) as u32;
         self.no_list_before = now + (self.timings.probe_after + self.timings.catch_up) * rounds;
     }
@@ -92,9 +110,10 @@ mod tests {
     use super::*;
 
     /// The seconds at which an hour's lists happen, against a store that moves on and a watch that never shows it.
-    fn lists_in_an_hour(objects: usize) -> Vec<u64> {
+    fn lists_in_an_hour(objects: usize, bookmarks_before: u32) -> Vec<u64> {
         let start = Instant::now();
         let mut audit = Audit::new(Timings::default(), start);
+        (0..bookmarks_before).for_each(|_| audit.bookmark_progressed());
         let mut lists = Vec::new();
         loop {
             match audit.next() {
@@ -111,8 +130,14 @@ mod tests {
 
     #[test]
     fn large_lists_that_find_nothing_are_seldom_repeated() {
-        assert_eq!(lists_in_an_hour(499), (1..=12).map(|round| round * 280).collect::<Vec<_>>());
-        assert_eq!(lists_in_an_hour(10_000), [280]);
+        assert_eq!(lists_in_an_hour(499, 0), (1..=12).map(|round| round * 280).collect::<Vec<_>>());
+        assert_eq!(lists_in_an_hour(10_000, 0), [280]);
+    }
+
+    #[test]
+    fn a_cache_that_used_to_make_progress_is_checked_every_round() {
+        assert_eq!(lists_in_an_hour(10_000, 60), lists_in_an_hour(0, 0));
+        assert_eq!(lists_in_an_hour(10_000, 1), [280, 560]);
     }
 
     #[test]

@@ -111,6 +111,8 @@ impl<K: Kind> Reflector<K> {
                 self.report(&Fault::Behind("a list shows changes that its watch never sent".into()));
             } else {
                 self.audit.listed_in_vain(listing.received, Instant::now());
+                // The cache may be stuck all the same, and the next connection may lead to another server.
+                self.reader.client.retire_connection();
             }
         }
         debug!(resource = %K::RESOURCE, objects = listing.objects.len(), version = listing.version, "Listed");
@@ -210,6 +212,9 @@ impl<K: Kind> Reflector<K> {
         if version != self.version {
             self.version = version;
             self.audit.progressed(Instant::now());
+            if matches!(frame, Frame::Bookmark { .. }) {
+                self.audit.bookmark_progressed();
+            }
         }
         Ok(())
     }
