@@ -5,7 +5,7 @@ mod chains;
 use fairlead_core::Family;
 
 use crate::xtables::{Backend, Table};
-use crate::{Error, nftables};
+use crate::{Error, ipvs, nftables};
 
 /// What is spared, because it is serving or because the operator said so.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,7 +29,7 @@ pub fn any_rules() -> Result<bool, Error> {
             }
         }
     }
-    without_nftables(nftables::has_tables())
+    Ok(ipvs::has_interface()? || without_nftables(nftables::has_tables())?)
 }
 
 #[derive(Debug, Default)]
@@ -49,6 +49,9 @@ pub fn remove(spared: Spared) -> Removal {
         for family in Family::BOTH {
             removal.note(chains::remove(backend, family, is_own.unwrap_or(|_, _| false)));
         }
+    }
+    if !spared.ipvs {
+        removal.note(ipvs::clean_up());
     }
     removal
 }

@@ -3,6 +3,7 @@
 mod backoff;
 pub mod conntrack;
 mod error;
+pub mod ipvs;
 pub mod leftovers;
 pub mod modules;
 pub mod nftables;

@@ -24,13 +24,12 @@ pub const NFTABLES: Modules = Modules(&[
 pub const IPTABLES_NFT: Modules = Modules(&["nf_tables nft_compat nft_chain_nat nft_counter", XTABLES]);
 pub const IPTABLES_LEGACY: Modules =
     Modules(&["iptable_filter iptable_nat iptable_mangle ip6table_filter ip6table_nat ip6table_mangle", XTABLES]);
-const XTABLES: &str = "xt_addrtype xt_comment xt_conntrack xt_mark xt_nat xt_recent xt_sctp xt_statistic xt_tcpudp \
-                       xt_MASQUERADE xt_REDIRECT ipt_REJECT ip6t_REJECT";
+const XTABLES: &str = "xt_addrtype xt_comment xt_conntrack xt_mark xt_nat xt_recent xt_sctp xt_set xt_statistic \
+                       xt_tcpudp xt_MASQUERADE xt_REDIRECT ipt_REJECT ip6t_REJECT";
 pub const IPVS: Modules = Modules(&["ip_vs"]);
 pub const DUMMY: Modules = Modules(&["dummy"]);
 pub const IPSET: Modules =
     Modules(&["ip_set_hash_ip ip_set_hash_ipport ip_set_hash_ipportip ip_set_hash_ipportnet ip_set_bitmap_port"]);
-pub const IPSET_MATCH: Modules = Modules(&["xt_set"]);
 
 /// Each module is asked for once, so a lasting fault does not run a program on each retry.
 static TRIED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());

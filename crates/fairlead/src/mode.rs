@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use fairlead_config::{Config, Mode};
 use fairlead_core::{Family, PerFamily};
+use fairlead_dataplane::ipvs::{self, IpvsMode};
 use fairlead_dataplane::leftovers::{self, Spared};
 use fairlead_dataplane::nftables::NftablesMode;
 use fairlead_dataplane::{Dataplane, Error, Incident, Observer};
@@ -50,7 +51,7 @@ pub fn choose(config: &Config, families: PerFamily<bool>) -> Result<Chosen> {
 fn open(
     mode: Mode,
     config: &Config,
-    _families: PerFamily<bool>,
+    families: PerFamily<bool>,
     observer: Arc<dyn Observer>,
 ) -> Result<Box<dyn Dataplane>, Error> {
     let not_built = || {
@@ -60,10 +61,22 @@ fn open(
     Ok(match mode {
         Mode::Iptables => return Err(not_built()),
 
-        Mode::Ipvs => return Err(not_built()),
+        Mode::Ipvs => Box::new(IpvsMode::open(ipvs_options(config), families, observer)?),
 
         Mode::Nftables => Box::new(NftablesMode::open(config.masquerade.bit, observer)?),
     })
+}
+
+fn ipvs_options(config: &Config) -> ipvs::Options {
+    let given = config.ipvs.clone();
+    ipvs::Options {
+        scheduler: given.scheduler,
+        exclude_cidrs: given.exclude_cidrs,
+        strict_arp: given.strict_arp,
+        timeouts: [given.tcp_timeout, given.tcp_fin_timeout, given.udp_timeout],
+        masquerade_bit: config.masquerade.bit,
+        sync_period: config.sync.period,
+    }
 }
 
 impl Chosen {

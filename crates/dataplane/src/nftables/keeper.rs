@@ -197,7 +197,9 @@ impl Keeper {
                 lasting => return Err(lasting),
             }
         }
-        if self.takeover_error.is_none() {
+        // The first such failure may only have had modules loaded.
+        let is_excused = !self.has_served && matches!(Error::diagnose(error.clone()), Error::Unsupported(_));
+        if self.takeover_retry.failures() == 1 + u32::from(is_excused) {
             error!(ipFamily = %kernel.family, err = %error, "Cannot write the rules; the old ones stay, and this is retried");
         }
         self.takeover_error = Some(error.to_string());

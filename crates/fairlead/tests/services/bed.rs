@@ -23,7 +23,11 @@ impl Bed {
     }
 
     pub fn with_flags(flags: &[&str]) -> Self {
-        Self::on(Cluster::shared(), |launch| launch.flags(flags))
+        // An API server takes too long to start on an emulated machine.
+        let has_no_server = std::env::var_os("FAIRLEAD_TEST_SOURCE").is_some_and(|source| source == "manifests");
+        Self::on(if has_no_server { Cluster::from_manifests() } else { Cluster::shared() }, |launch| {
+            launch.flags(flags)
+        })
     }
 
     pub fn without_detector() -> Self {

@@ -1,0 +1,57 @@
+//! Removes what the ipvs mode, ours or kube-proxy's, has left. Its iptables chains must go first.
+
+use std::path::Path;
+
+use fairlead_core::Family;
+use fairlead_netlink::ipset::Ipset;
+use fairlead_netlink::ipvs::Ipvs;
+use fairlead_netlink::link::Links;
+
+use super::inventory::Inventory;
+use super::sets::Set;
+use super::sockets::{Netlink, Sockets};
+use super::{DEFAULT_SCHEDULER, INTERFACE};
+use crate::Error;
+
+/// Asking the kernel itself would make it load IPVS.
+fn is_loaded() -> bool {
+    Path::new("/proc/thread-self/net/ip_vs").exists()
+}
+
+pub fn has_interface() -> Result<bool, Error> {
+    Ok(is_loaded() && Links::open()?.index_of(INTERFACE)?.is_some())
+}
+
+/// Says whether there was anything. Other programs' virtual servers stay.
+pub fn clean_up() -> Result<bool, Error> {
+    if !has_interface()? && !has_sets() {
+        return Ok(false);
+    }
+    let mut sockets =
+        Sockets { ipvs: Ipvs::open()?, ipset: Ipset::open()?, links: Links::open()?, interface: Default::default() };
+    for family in Family::BOTH {
+        let found = Inventory::read(&mut Netlink {
+            sockets: &mut sockets,
+            family,
+            scheduler: DEFAULT_SCHEDULER,
+            observer: None,
+        })?;
+        for (server, _) in found.servers.iter().filter(|(server, _)| found.is_a_proxys(*server, &[])) {
+            sockets.ipvs.delete(*server)?;
+        }
+    }
+    sockets.links.delete(INTERFACE)?;
+    let outcomes = Vec::from_iter(set_names().map(|name| sockets.ipset.destroy(&name)));
+    outcomes.into_iter().collect::<Result<(), _>>()?;
+    Ok(true)
+}
+
+/// kube-proxy's own clean-up leaves those of IPv6.
+fn has_sets() -> bool {
+    let has_any = |mut ipset: Ipset| set_names().any(|name| matches!(ipset.list(&name), Ok(Some(_))));
+    is_loaded() && Ipset::open().is_ok_and(has_any)
+}
+
+fn set_names() -> impl Iterator<Item = String> {
+    Family::BOTH.into_iter().flat_map(|family| Set::all().map(move |set| set.name(family)))
+}

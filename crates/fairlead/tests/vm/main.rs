@@ -1,0 +1,13 @@
+//! What needs IPVS, SCTP or loadable modules. `scripts/vm-test` runs these tests in a virtual machine.
+
+#![cfg(target_os = "linux")]
+
+mod ipvs;
+mod modules;
+
+use fairlead_testbed::{Cluster, Launch, Program};
+
+/// The proxy of node-a, in the mode under test.
+fn launch(cluster: &Cluster) -> Launch {
+    cluster.proxy(&Program::under_test(env!("CARGO_BIN_EXE_fairlead")), &cluster.node_a)
+}
