@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -40,6 +41,7 @@ pub struct Config {
     /// `iptables.localhostNodePorts`, which only the iptables mode reads.
     pub localhost_node_ports: bool,
     pub ipvs: Ipvs,
+    pub userspace: Userspace,
     pub conntrack: Conntrack,
     pub oom_score_adj: i32,
     /// The cgroup to move the process into.
@@ -61,16 +63,18 @@ pub enum Mode {
     Iptables,
     Ipvs,
     Nftables,
+    Userspace,
 }
 
 impl Mode {
-    pub const ALL: [Mode; 3] = [Mode::Iptables, Mode::Ipvs, Mode::Nftables];
+    pub const ALL: [Mode; 4] = [Mode::Iptables, Mode::Ipvs, Mode::Nftables, Mode::Userspace];
 
     pub fn name(self) -> &'static str {
         match self {
             Mode::Iptables => "iptables",
             Mode::Ipvs => "ipvs",
             Mode::Nftables => "nftables",
+            Mode::Userspace => "userspace",
         }
     }
 
@@ -127,6 +131,16 @@ pub struct Ipvs {
     pub tcp_timeout: Option<Duration>,
     pub tcp_fin_timeout: Option<Duration>,
     pub udp_timeout: Option<Duration>,
+}
+
+/// Settings of the userspace mode; unless it is the mode or a fallback, they are neither checked nor filled in.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Userspace {
+    /// The mode whose rules steer packets to the relay. `None` stands for the first that works.
+    pub steering: Option<Mode>,
+    /// It holds at least two ports. `None` leaves the choice to the kernel.
+    pub ports: Option<RangeInclusive<u16>>,
+    pub udp_timeout: Duration,
 }
 
 /// Connection tracking sysctls. `None` leaves the kernel's value.

@@ -154,7 +154,10 @@ pub fn document(values: &Values) -> Value {
     let mut document: Value = TYPE.into_iter().collect();
     document[PORT_RANGE.field] = json!("");
     let omitted_if_zero = [&GATES, &VMODULE, &TEXT_SPLIT, &JSON_SPLIT, &WINDOWS_SERVICE].map(|setting| setting.field);
-    for setting in settings::fields().filter(|setting| setting.status != Status::Removed) {
+    let is_revived = |setting: &Setting| {
+        values.mode() == Some(Mode::Userspace) && [UDP_TIMEOUT.field, PORT_RANGE.field].contains(&setting.field)
+    };
+    for setting in settings::fields().filter(|setting| setting.status != Status::Removed || is_revived(setting)) {
         let value = values.get(setting);
         if value != setting.kind.zero() || !omitted_if_zero.contains(&setting.field) {
             let place = setting.field.split('.').fold(&mut document, |section, key| &mut section[key]);

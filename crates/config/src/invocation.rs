@@ -108,6 +108,10 @@ fn effective_values(flags: &Values, findings: &mut Findings) -> Result<Values, E
     if let Some(name) = flags.non_empty::<String>(&HOSTNAME).filter(|name| !name.trim().is_empty()) {
         values.replace(&HOSTNAME, name.trim().to_lowercase());
     }
+    let mode_is_given = values.is_given(&MODE) && (values.from_file || flags.is_given(&MODE) && flags.get(&MODE) != "");
+    if flags.is_on(&LEGACY_USERSPACE) && !mode_is_given {
+        values.replace(&MODE, Mode::Userspace.name());
+    }
     if values.mode() == Some(Mode::Nftables) && values.list(&NODE_PORT_ADDRESSES).is_empty() {
         values.replace(&NODE_PORT_ADDRESSES, vec!["primary"]);
     }

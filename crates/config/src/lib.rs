@@ -19,6 +19,7 @@ mod settings;
 
 pub use config::{
     Client, Config, Conntrack, DetectLocal, Detectors, Ipvs, Masquerade, Mode, NodePortAddresses, SyncPeriods,
+    Userspace,
 };
 pub use configz::Configz;
 pub use error::{Error, Problem, Warning};

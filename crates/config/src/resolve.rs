@@ -2,6 +2,7 @@
 
 mod logging;
 mod network;
+mod userspace;
 
 use std::ffi::OsString;
 use std::ops::RangeInclusive;
@@ -54,6 +55,7 @@ pub fn config(
         node_port_addresses: checker.node_port_addresses(mode),
         localhost_node_ports: values.is_on(&LOCALHOST_NODE_PORTS),
         ipvs: if mode == Mode::Ipvs { checker.ipvs() } else { Ipvs::default() },
+        userspace: checker.userspace(mode),
         conntrack: checker.conntrack(),
         oom_score_adj: checker.within(&OOM_SCORE_ADJ, -1000..=1000),
         resource_container: resource_container(values),

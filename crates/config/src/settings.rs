@@ -139,7 +139,7 @@ pub struct Section {
 impl Section {
     pub fn of(mode: Mode) -> Self {
         let (sync_period, min_sync_period, masquerade_all) = match mode {
-            Mode::Iptables => (&IPTABLES_SYNC, &IPTABLES_MIN_SYNC, &MASQUERADE_ALL),
+            Mode::Iptables | Mode::Userspace => (&IPTABLES_SYNC, &IPTABLES_MIN_SYNC, &MASQUERADE_ALL),
             Mode::Ipvs => (&IPVS_SYNC, &IPVS_MIN_SYNC, &MASQUERADE_ALL),
             Mode::Nftables => (&NFTABLES_SYNC, &NFTABLES_MIN_SYNC, &NFTABLES_MASQUERADE_ALL),
         };

@@ -1,6 +1,7 @@
 //! Keeps the plans up to date, at a cost that follows the change and not the cluster.
 
 mod audit;
+mod mirror;
 
 use std::collections::{BTreeMap, HashMap};
 use std::mem;

@@ -20,6 +20,10 @@ pub enum Error {
     Iptables(#[from] crate::xtables::Failure),
     #[error(transparent)]
     Kernel(#[from] fairlead_netlink::Error),
+    #[error(
+        "the relay cannot listen on {address}: {cause}. It needs two TCP and two UDP ports; see --proxy-port-range"
+    )]
+    Listen { address: std::net::IpAddr, cause: std::io::Error },
     #[error("cannot start a thread: {0}")]
     Thread(std::io::Error),
 }

@@ -9,6 +9,7 @@ pub mod modules;
 pub mod nftables;
 mod repairs;
 pub mod sysctl;
+pub mod userspace;
 pub mod xtables;
 
 use std::time::{Duration, Instant};
@@ -49,6 +50,11 @@ pub trait Dataplane: Send {
 
     /// What the kernel does not hold as planned, although everything else went ahead.
     fn skipped(&self) -> Vec<String>;
+
+    /// The plans that the kernel's rules carry out, where they are not the planner's own.
+    fn kernel_plans(&self) -> Option<&Planner> {
+        None
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]

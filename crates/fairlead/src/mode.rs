@@ -1,6 +1,7 @@
 //! Chooses the proxy mode: the one asked for, or the first of its fallbacks that this node can run.
 
 mod switch;
+mod userspace;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -15,6 +16,7 @@ use fairlead_dataplane::{Dataplane, Error, Incident, Observer};
 use tracing::warn;
 
 pub use self::switch::Switch;
+pub use self::userspace::RelayInstruments;
 
 pub struct Chosen {
     pub mode: Mode,
@@ -23,6 +25,7 @@ pub struct Chosen {
     /// Those of the node's families that the mode can serve.
     pub families: PerFamily<bool>,
     pub dataplane: Box<dyn Dataplane>,
+    pub relay: Option<Arc<RelayInstruments>>,
     observer: Arc<LateObserver>,
 }
 
@@ -31,14 +34,16 @@ pub fn choose(config: &Config, families: PerFamily<bool>) -> Result<Chosen> {
     let mut reasons = Vec::new();
     for &mode in [config.mode].iter().chain(&config.fallback_modes) {
         let observer = Arc::<LateObserver>::default();
-        match open(mode, config, families, observer.clone()) {
+        let relay = Arc::<RelayInstruments>::default();
+        match open(mode, config, families, observer.clone(), &relay) {
             Ok(dataplane) => {
                 let fallback = (!reasons.is_empty()).then(|| reasons.join("; "));
                 if let Some(reason) = &fallback {
                     warn!(requested = %config.mode, %mode, reason, "Falling back to another proxy mode");
                 }
                 let families = PerFamily::from_fn(|family| families[family] && dataplane.serves(family));
-                return Ok(Chosen { mode, fallback, families, dataplane, observer });
+                let relay = (mode == Mode::Userspace).then_some(relay);
+                return Ok(Chosen { mode, fallback, families, dataplane, relay, observer });
             }
             Err(error) if error.is_missing_capability() => reasons.push(format!("the {mode} mode cannot run: {error}")),
             Err(error) => return Err(error.into()),
@@ -53,6 +58,7 @@ fn open(
     config: &Config,
     families: PerFamily<bool>,
     observer: Arc<dyn Observer>,
+    relay: &Arc<RelayInstruments>,
 ) -> Result<Box<dyn Dataplane>, Error> {
     let not_built = || {
         let remedy = "give --proxy-mode=nftables, or set mode to nftables in the configuration file";
@@ -64,6 +70,8 @@ fn open(
         Mode::Ipvs => Box::new(IpvsMode::open(ipvs_options(config), families, observer)?),
 
         Mode::Nftables => Box::new(NftablesMode::open(config.masquerade.bit, observer)?),
+
+        Mode::Userspace => Box::new(userspace::open(config, families, observer, relay)?),
     })
 }
 

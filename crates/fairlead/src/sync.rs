@@ -64,6 +64,7 @@ impl Syncer {
     ) -> Result<Self> {
         let (mailbox, heartbeat) = (Arc::<Mailbox>::default(), health.heartbeat("sync"));
         chosen.report_to(SyncInstruments::new(&metrics, mailbox.clone(), heartbeat.clone()));
+        chosen.relay.iter().for_each(|relay| relay.register(&metrics, &health));
         let min_period = chosen.min_sync_period(config);
         let Chosen { families, mut dataplane, .. } = chosen;
         let settings = Settings {
@@ -174,9 +175,10 @@ impl Syncer {
             let changed = changes.as_ref().map_or(&[][..], |changes| &changes.frontends[family]);
             let outcome = self.dataplane.sync(&self.planner, family, changed)?;
             let took = planning + began.elapsed();
-            self.sweeper.follow(&self.planner, family, &outcome.written);
+            let in_kernel = self.dataplane.kernel_plans().unwrap_or(&self.planner);
+            self.sweeper.follow(in_kernel, family, &outcome.written);
             if leftovers_are_gone {
-                self.sweeper.follow(&self.planner, family, &Written::Everything { former: Vec::new() });
+                self.sweeper.follow(in_kernel, family, &Written::Everything { former: Vec::new() });
             }
             self.dataplane.forget_swept(family, &|frontend| self.sweeper.has_cleared(family, frontend));
             self.account(family, &outcome.written, changes.is_some(), took);

@@ -100,11 +100,26 @@ impl Conntrack {
 
     /// The same entry as it is now, if it still exists.
     pub fn refresh(&mut self, flow: &Flow) -> Result<Option<Flow>, Error> {
-        let (mut request, mut found) = (Writer::default(), None);
+        let mut request = Writer::default();
         flow.encode(&mut request, IPCTNL_MSG_CT_GET, NLM_F_ACK);
-        match self.0.request("read a conntrack entry", &request, |message| found = Flow::decode(message)) {
+        Ok(self.read(&request)?.filter(|found| found.id == flow.id))
+    }
+
+    /// The entry of a flow that reached a socket of this host at `local`, from `peer`.
+    pub fn arrived(&mut self, protocol: u8, local: SocketAddr, peer: SocketAddr) -> Result<Option<Flow>, Error> {
+        let mut request = Writer::default();
+        request.message(IPCTNL_MSG_CT_GET, NLM_F_ACK, Family::of(local.ip()).number(), |w| {
+            w.nest(CTA_TUPLE_REPLY, |w| encode_tuple(w, protocol, local, peer));
+        });
+        // The kernel matches either direction, so it may answer with a flow that left from `local`.
+        Ok(self.read(&request)?.filter(|flow| flow.translated == local))
+    }
+
+    fn read(&mut self, request: &Writer) -> Result<Option<Flow>, Error> {
+        let mut found = None;
+        match self.0.request("read a conntrack entry", request, |message| found = Flow::decode(message)) {
             Err(error) if error.errno() != Some(Errno::NOENT) => Err(error),
-            _ => Ok(found.filter(|found| found.id == flow.id)),
+            _ => Ok(found),
         }
     }
 
@@ -130,6 +145,19 @@ impl Conntrack {
 /// The attributes that hold a tuple's source and destination.
 fn address_attributes(family: Family) -> (u16, u16) {
     family.choose((1, 2), (3, 4))
+}
+
+fn encode_tuple(w: &mut Writer, protocol: u8, source: SocketAddr, destination: SocketAddr) {
+    let (source_kind, destination_kind) = address_attributes(Family::of(source.ip()));
+    w.nest(CTA_TUPLE_IP, |w| {
+        w.put_address(source_kind, source.ip());
+        w.put_address(destination_kind, destination.ip());
+    });
+    w.nest(CTA_TUPLE_PROTO, |w| {
+        w.put(CTA_PROTO_NUM, &[protocol]);
+        w.put(CTA_PROTO_SRC_PORT, &source.port().to_be_bytes());
+        w.put(CTA_PROTO_DST_PORT, &destination.port().to_be_bytes());
+    });
 }
 
 fn decode_tuple(tuple: Attributes<'_>, family: Family) -> Option<(u8, SocketAddr, SocketAddr)> {
@@ -164,16 +192,7 @@ impl Flow {
         let family = Family::of(self.source.ip());
         writer.message(kind, flags, family.number(), |w| {
             w.nest(CTA_TUPLE_ORIG, |w| {
-                let (source, destination) = address_attributes(family);
-                w.nest(CTA_TUPLE_IP, |w| {
-                    w.put_address(source, self.source.ip());
-                    w.put_address(destination, self.destination.ip());
-                });
-                w.nest(CTA_TUPLE_PROTO, |w| {
-                    w.put(CTA_PROTO_NUM, &[self.protocol]);
-                    w.put(CTA_PROTO_SRC_PORT, &self.source.port().to_be_bytes());
-                    w.put(CTA_PROTO_DST_PORT, &self.destination.port().to_be_bytes());
-                });
+                encode_tuple(w, self.protocol, self.source, self.destination);
                 if let Zone::Original(zone) = self.zone {
                     w.put(CTA_TUPLE_ZONE, &zone.to_be_bytes());
                 }

@@ -102,11 +102,17 @@ pub struct Station {
     pub host: Host,
     pub ips: Ips,
     mark: u32,
+    silence: Duration,
 }
 
 impl Station {
     pub fn new(host: Host, ips: Ips) -> Self {
-        Self { host, ips, mark: 0 }
+        Self { host, ips, mark: 0, silence: SILENCE }
+    }
+
+    /// The same station, waiting so long for each answer: one that passes through a process can be late.
+    pub fn waiting(&self, silence: Duration) -> Self {
+        Self { silence, ..self.clone() }
     }
 
     /// The same station, with `mark` on its packets.
@@ -147,7 +153,7 @@ impl Station {
             Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Some(failure(error)),
             _ => None,
         };
-        Ok(Flow { socket, transport, local, peer, failure })
+        Ok(Flow { socket, transport, local, peer, failure, silence: self.silence })
     }
 }
 
@@ -171,6 +177,7 @@ pub struct Flow {
     pub local: SocketAddr,
     pub peer: SocketAddr,
     failure: Option<Outcome>,
+    silence: Duration,
 }
 
 impl Flow {
@@ -245,7 +252,7 @@ impl Flow {
 
     fn await_ready(&self, event: PollFlags) -> io::Result<()> {
         const STEP: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
-        let deadline = Instant::now() + stretched(SILENCE);
+        let deadline = Instant::now() + stretched(self.silence);
         // A few more steps follow the deadline, in case this thread was not run for a while.
         let mut late_steps = 0;
         while late_steps < 4 {

@@ -34,8 +34,8 @@ table! {
             "Read a KubeProxyConfiguration, in YAML or JSON. The file replaces the flags that have a field in it, \
             except --hostname-override and the logging flags.");
         WRITE_CONFIG_TO = flag("write-config-to", File, "", "Write the effective configuration as YAML, and exit.");
-        MODE = flag("proxy-mode", Choice(&["iptables", "ipvs", "nftables"]), "iptables", "How Services are programmed.")
-            .field("mode").defaulted();
+        MODE = flag("proxy-mode", Choice(&["iptables", "ipvs", "nftables", "userspace"]), "iptables",
+            "How Services are programmed.").field("mode").defaulted();
         FALLBACK_MODES = flag("fallback-modes", List("MODE,..."), "",
             "The modes to try, in order, when the node lacks something that the proxy mode needs. Unset, it is \
             iptables in ipvs mode. An empty list makes the lack fatal.").own();
@@ -130,6 +130,10 @@ table! {
         IPVS_UDP = flag("ipvs-udp-timeout", Duration, "", "The timeout of UDP flows; 0 leaves it.")
             .field("ipvs.udpTimeout");
     }
+    "userspace" {
+        STEERING = flag("userspace-steering", Choice(&["auto", "nftables", "iptables"]), "auto",
+            "The rules that steer packets to the relay. auto tries nftables, then iptables.").own();
+    }
     "Connection tracking" {
         CONNTRACK_PER_CORE = flag("conntrack-max-per-core", Int, "32768",
             "Entries of the table for each CPU. 0 leaves the limit, whatever --conntrack-min is.")
@@ -200,9 +204,11 @@ table! {
         LOG_SKIP_HEADERS = flag("skip-headers", Bool, "", "Leave out each line's header.").removed();
         LOG_SKIP_FILE_HEADERS = flag("skip-log-headers", Bool, "", "Leave out each log file's header.").removed();
         LOG_BACKTRACE_AT = flag("log-backtrace-at", Text("FILE:LINE"), "", NO_EFFECT).removed();
-        UDP_TIMEOUT = flag("udp-timeout", Duration, "250ms", NO_EFFECT).field("udpIdleTimeout").nullable().removed();
-        PORT_RANGE = flag("proxy-port-range", Text("RANGE"), "", NO_EFFECT).field("portRange").removed();
-        LEGACY_USERSPACE = flag("legacy-userspace-proxy", Bool, "", NO_EFFECT).removed();
+        UDP_TIMEOUT = flag("udp-timeout", Duration, "250ms", "In userspace mode, how long an idle UDP session lasts.")
+            .field("udpIdleTimeout").nullable().removed();
+        PORT_RANGE = flag("proxy-port-range", Text("RANGE"), "",
+            "In userspace mode, the ports that the relay may listen on: FIRST-LAST or FIRST+OFFSET.").field("portRange").removed();
+        LEGACY_USERSPACE = flag("legacy-userspace-proxy", Bool, "", "Use the userspace mode, if no mode is given.").removed();
         BOOT_ID_FILE = flag("boot-id-file", File, "/proc/sys/kernel/random/boot_id", NO_EFFECT);
         MACHINE_ID_FILE = flag("machine-id-file", File, "/etc/machine-id,/var/lib/dbus/machine-id", NO_EFFECT);
     }

@@ -8,6 +8,7 @@ mod flags;
 mod properties;
 #[cfg(target_os = "linux")]
 mod random;
+mod userspace;
 mod validation;
 
 use std::path::PathBuf;

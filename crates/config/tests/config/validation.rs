@@ -18,7 +18,7 @@ fn a_message_names_the_setting_the_value_and_what_is_allowed() {
     assert_eq!(
         refusal(invoke(&["--proxy-mode=nft", "--oom-score-adj=-2000"])),
         "invalid configuration:\n  \
-         --proxy-mode: invalid value \"nft\": must be one of iptables, ipvs, nftables\n  \
+         --proxy-mode: invalid value \"nft\": must be one of iptables, ipvs, nftables, userspace\n  \
          --oom-score-adj: invalid value \"-2000\": must be within the range [-1000, 1000]"
     );
     assert!(

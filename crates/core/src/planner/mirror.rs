@@ -1,0 +1,43 @@
+//! A planner whose plans are made from another's, for a mode that has the kernel send packets somewhere else first.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::Planner;
+use crate::net::Family;
+use crate::plan::{Frontend, FrontendPlan, PortPlan};
+
+impl Planner {
+    /// A planner that takes no events, and is filled by [`Planner::mirror`].
+    pub fn blank_mirror(&self) -> Self {
+        Self::new(self.settings.clone())
+    }
+
+    /// Copies the host's plan and these frontends' from `original`, with each port rewritten. Returns the frontends
+    /// whose plans here have changed.
+    pub fn mirror(
+        &mut self,
+        original: &Self,
+        family: Family,
+        frontends: &[Frontend],
+        rewrite: impl Fn(&PortPlan) -> PortPlan,
+    ) -> Vec<Frontend> {
+        self.node.clone_from(&original.node);
+        self.health_ports.clone_from(&original.health_ports);
+        self.hosts[family].clone_from(&original.hosts[family]);
+        let (plans, mut rewritten) = (&mut self.claims[family].holders, HashMap::new());
+        let mut copy = |frontend: &Frontend| match original.frontends(family).get(frontend) {
+            Some(FrontendPlan { kind, port }) => {
+                let port = rewritten.entry(Arc::as_ptr(port)).or_insert_with(|| Arc::new(rewrite(port)));
+                let plan = FrontendPlan { kind: *kind, port: port.clone() };
+                let differs = plans.get(frontend) != Some(&plan);
+                if differs {
+                    plans.insert(*frontend, plan);
+                }
+                differs
+            }
+            None => plans.remove(frontend).is_some(),
+        };
+        frontends.iter().copied().filter(|frontend| copy(frontend)).collect()
+    }
+}

@@ -1,0 +1,87 @@
+//! Opens the userspace mode, and turns what its relay reports into metrics and a heartbeat.
+
+use std::sync::{Arc, OnceLock};
+
+use fairlead_config::{Config, Mode, Userspace};
+use fairlead_core::{PerFamily, Protocol};
+use fairlead_dataplane::userspace::{Failure, RelayObserver, Settings, UserspaceMode};
+use fairlead_dataplane::{Error, Observer};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family as Labelled;
+use prometheus_client::metrics::gauge::Gauge;
+use tracing::info;
+
+use crate::health::{Health, Heartbeat};
+use crate::metrics::Metrics;
+
+pub fn open(
+    config: &Config,
+    families: PerFamily<bool>,
+    observer: Arc<dyn Observer>,
+    instruments: &Arc<RelayInstruments>,
+) -> Result<UserspaceMode, Error> {
+    let Userspace { steering, ports, udp_timeout } = config.userspace.clone();
+    // Whatever was asked for, the steering rules open nothing on localhost.
+    let config = Config { localhost_node_ports: false, ..config.clone() };
+    let mut reasons = Vec::new();
+    for mode in [Mode::Nftables, Mode::Iptables].into_iter().filter(|mode| steering.is_none_or(|it| it == *mode)) {
+        match super::open(mode, &config, families, observer.clone(), instruments) {
+            Ok(rules) => {
+                info!(steering = %mode, "Relaying in userspace; a restart breaks open connections");
+                return UserspaceMode::open(rules, Settings { ports, udp_timeout }, instruments.clone());
+            }
+            Err(error) if error.is_missing_capability() => reasons.push(format!("{mode} cannot steer: {error}")),
+            Err(error) => return Err(error),
+        }
+    }
+    Err(Error::Missing(reasons.join("; ")))
+}
+
+type Label = (&'static str, &'static str);
+
+#[derive(Default)]
+pub struct RelayInstruments {
+    heartbeat: OnceLock<Heartbeat>,
+    open: Labelled<[Label; 1], Gauge>,
+    limits: Labelled<[Label; 1], Gauge>,
+    failures: Labelled<[Label; 2], Counter>,
+    backend_failures: Labelled<[Label; 1], Counter>,
+}
+
+fn label(protocol: Protocol) -> Label {
+    ("protocol", protocol.name())
+}
+
+impl RelayInstruments {
+    pub fn register(&self, metrics: &Metrics, health: &Health) {
+        self.heartbeat.get_or_init(|| health.heartbeat("relay"));
+        metrics.register("relay_open", "TCP connections and UDP sessions being relayed", self.open.clone());
+        metrics.register("relay_open_limit", "The most connections or sessions that may be open", self.limits.clone());
+        metrics.register("relay_failures", "Connections and datagrams that were not relayed", self.failures.clone());
+        let help = "Times that a backend refused the relay or did not answer it";
+        metrics.register("relay_backend_failures", help, self.backend_failures.clone());
+        for protocol in [Protocol::Tcp, Protocol::Udp].map(label) {
+            drop(self.backend_failures.get_or_create(&[protocol]));
+            Failure::ALL.iter().for_each(|it| drop(self.failures.get_or_create(&[protocol, ("reason", it.name())])));
+        }
+    }
+}
+
+impl RelayObserver for RelayInstruments {
+    fn alive(&self) {
+        self.heartbeat.get().inspect(|heartbeat| heartbeat.beat());
+    }
+
+    fn occupied(&self, protocol: Protocol, open: usize, limit: usize) {
+        self.open.get_or_create(&[label(protocol)]).set(open as i64);
+        self.limits.get_or_create(&[label(protocol)]).set(limit as i64);
+    }
+
+    fn failed(&self, protocol: Protocol, failure: Failure) {
+        self.failures.get_or_create(&[label(protocol), ("reason", failure.name())]).inc();
+    }
+
+    fn backend_failed(&self, protocol: Protocol) {
+        self.backend_failures.get_or_create(&[label(protocol)]).inc();
+    }
+}
