@@ -8,6 +8,7 @@ mod meter;
 mod network;
 mod options;
 mod plot;
+mod relay;
 mod report;
 mod rival;
 mod statistics;
@@ -35,6 +36,10 @@ fn main() -> Result<()> {
         return Ok(());
     }
     fs::create_dir_all(&options.out).with_context(|| format!("cannot create {:?}", options.out))?;
+    if options.relay {
+        print!("{}", relay::measure(&options)?);
+        return Ok(());
+    }
     let report = if options.redraw.is_empty() { measure(&options)? } else { Report::read(&options.redraw)? };
     report.write(&options.out)?;
     print!("{}", report.markdown());

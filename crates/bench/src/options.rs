@@ -22,6 +22,7 @@ What to run (the default is every suite):
                      sync     1,000 Services from an API server, with minSyncPeriod at its default instead of 0
                      growth   1,000 to 100,000 Services and the other shapes, from manifests; without the Go proxy
                      stress   a burst, a relist and 35 idle seconds, from an API server; without the Go proxy
+  --relay            Instead of suites: the TCP throughput of fairlead:userspace beside socat's, for --seconds each
   --load LOAD,...    Instead of suites:
                      NxE       N Services with E endpoints each, such as 10000x5
                      giant-E   one Service with E endpoints, in slices of 100
@@ -46,6 +47,7 @@ Results:
 
 pub struct Options {
     pub help: bool,
+    pub relay: bool,
     pub proxies: Vec<String>,
     pub cases: Vec<Case>,
     pub rounds: usize,
@@ -61,6 +63,7 @@ impl Options {
     pub fn parse(mut parser: lexopt::Parser) -> Result<Self> {
         let mut options = Self {
             help: false,
+            relay: false,
             proxies: Vec::new(),
             cases: Vec::new(),
             rounds: 200,
@@ -76,6 +79,7 @@ impl Options {
         while let Some(argument) = parser.next()? {
             match argument {
                 Long("suite") => options.cases.extend(list(&mut parser, suites::named)?.concat()),
+                Long("relay") => options.relay = true,
                 Long("load") => loads.extend(list(&mut parser, str::parse::<Load>)?),
                 Long("feed") => feed = Some(suites::choice::<FeedKind>(&parser.value()?.string()?)?),
                 Long("default-sync") => default_sync = true,
@@ -107,7 +111,9 @@ impl Options {
                 "a relist needs an API server, and {case} has none"
             );
         }
-        if options.proxies.is_empty() {
+        if options.proxies.is_empty() && options.relay {
+            options.proxies = vec!["fairlead:userspace".into()];
+        } else if options.proxies.is_empty() {
             options.proxies = ["fairlead:nftables", "go:nftables", "go:iptables"].map(String::from).into();
         }
         Ok(options)

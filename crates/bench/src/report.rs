@@ -123,7 +123,7 @@ fn table(columns: &[(String, &Outcome)]) -> String {
     text
 }
 
-fn machine() -> String {
+pub fn machine() -> String {
     let processors = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let model = processors.lines().find_map(|line| Some(line.strip_prefix("model name")?.split_once(':')?.1.trim()));
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
