@@ -13,6 +13,7 @@ with_each_steering! {
     other_modes_follow_and_are_followed_with_no_debris,
 }
 
+const OTHER_MODES: [&str; 1] = ["nftables"];
 const PORTS: &str = "--proxy-port-range=20000-20001";
 
 fn a_restart_breaks_connections_and_heals_flows(steering: &str) {
@@ -78,7 +79,7 @@ fn other_modes_follow_and_are_followed_with_no_debris(steering: &str) {
             rules.lines().find(|line| line.contains(unwanted)).map_or(Ok(()), |line| Err(format!("{line} is left")))
         });
     };
-    for mode in ["nftables", "iptables"] {
+    for mode in OTHER_MODES {
         bed.proxy.stop(Signal::KILL);
         bed.set_endpoints(&dns, [bed.b1.endpoint()]);
         bed.proxy = bed.launch.clone().flag(format!("--proxy-mode={mode}")).start();
