@@ -62,6 +62,8 @@ pub struct PortPlan {
     pub affinity: Option<NonZeroU32>,
     /// The sources that may reach the load balancer's addresses, sorted. `None` admits all.
     pub source_ranges: Option<Box<[IpNet]>>,
+    /// The TCP port on which the node reports its endpoints of this Service, and which a firewall must let through.
+    pub health_check_port: Option<u16>,
     /// Empty only when the port has no usable endpoint on any node.
     pub cluster: Backends,
     pub local: Backends,

@@ -54,6 +54,7 @@ pub(crate) fn plan_service(
                 external_policy,
                 affinity: service.affinity,
                 source_ranges: source_ranges.clone(),
+                health_check_port: health_port.map(|port| port.get()),
                 cluster: selection.cluster,
                 local: selection.local,
                 serving: selection.serving,

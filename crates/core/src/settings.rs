@@ -1,6 +1,6 @@
 //! The part of the configuration that bears on where packets go.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
 
@@ -62,6 +62,13 @@ pub struct NodePortAddresses {
 impl NodePortAddresses {
     pub fn is_unset(&self) -> bool {
         !self.primary && self.cidrs.is_empty()
+    }
+
+    /// Whether some of 127.0.0.0/8 is among them.
+    pub fn admit_ipv4_loopback(&self) -> bool {
+        let mut cidrs = self.cidrs.iter().filter(|cidr| cidr.addr().is_ipv4()).peekable();
+        let overlaps = |cidr: &IpNet| cidr.addr().is_loopback() || cidr.contains(&IpAddr::V4(Ipv4Addr::LOCALHOST));
+        if cidrs.peek().is_none() { !self.primary } else { cidrs.any(overlaps) }
     }
 
     /// The CIDRs, with `primary` as the node IPs other than loopback. A family with none is unrestricted.

@@ -3,6 +3,7 @@
 mod backoff;
 pub mod conntrack;
 mod error;
+pub mod iptables;
 pub mod ipvs;
 pub mod leftovers;
 pub mod modules;
@@ -92,6 +93,14 @@ pub enum Incident {
     Repaired(Damage),
     /// A repair is put off, since there have been too many.
     RepairDelayed,
+    /// A small update failed, so all rules are compared with the kernel's.
+    UpdateFailed,
+    /// How many rules the iptables mode has in a table, and how many the last sync wrote.
+    IptablesRules {
+        table: xtables::Table,
+        total: usize,
+        last: usize,
+    },
 }
 
 /// Why the rules could no longer be trusted.

@@ -1,6 +1,7 @@
 //! What every user of iptables needs: the host's backend, reading and writing its tables, and hearing of damage.
 
 mod backend;
+mod firewalld;
 mod legacy;
 mod program;
 mod rules;

@@ -2,6 +2,7 @@
 
 mod build;
 mod condition;
+mod iptables;
 mod process;
 mod series;
 
@@ -61,6 +62,7 @@ struct Series {
     healthz_answers: Labelled,
     livez_answers: Labelled,
     host_faults: Labelled,
+    iptables: Option<iptables::Iptables>,
 }
 
 struct Changes {
@@ -106,6 +108,7 @@ impl Metrics {
             healthz_answers: upstream.add("proxy_healthz", "Answers of /healthz", Labelled::default()),
             livez_answers: upstream.add("proxy_livez", "Answers of /livez", Labelled::default()),
             host_faults,
+            iptables: (mode == Mode::Iptables).then(|| iptables::Iptables::new(&mut upstream)),
             registry: Mutex::new(registry),
         };
         Self(Arc::new(series))
@@ -134,6 +137,11 @@ impl Metrics {
         };
         of_its_kind.of(family).observe(duration);
         self.0.sync_duration.of(family).observe(duration);
+    }
+
+    /// `None` in other modes.
+    pub fn iptables(&self) -> Option<&iptables::Iptables> {
+        self.0.iptables.as_ref()
     }
 
     pub fn sync_failed(&self, family: Family) {
@@ -254,7 +262,8 @@ impl Upstream<'_> {
             );
         }
         let restores = self.counters("sync_proxy_rules_iptables_restore_failures", "Writes of rules that failed");
-        (restores.clone(), restores)
+        // Upstream has no series for these modes' clean-ups, whose failed writes count above.
+        (restores, ByFamily::new(Counter::default))
     }
 
     fn changes(&mut self, noun: &str, kind: &str) -> Changes {

@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use fairlead_config::{Config, Mode};
 use fairlead_core::{Family, PerFamily};
+use fairlead_dataplane::iptables::{self, IptablesMode};
 use fairlead_dataplane::ipvs::{self, IpvsMode};
 use fairlead_dataplane::leftovers::{self, Spared};
 use fairlead_dataplane::nftables::NftablesMode;
@@ -60,17 +61,21 @@ fn open(
     observer: Arc<dyn Observer>,
     relay: &Arc<RelayInstruments>,
 ) -> Result<Box<dyn Dataplane>, Error> {
-    let not_built = || {
-        let remedy = "give --proxy-mode=nftables, or set mode to nftables in the configuration file";
-        Error::Missing(format!("it is not available in this version: {remedy}"))
-    };
     Ok(match mode {
-        Mode::Iptables => return Err(not_built()),
-
+        Mode::Iptables => {
+            // A fallback opens nothing that the requested mode would not.
+            let is_wanted = mode == config.mode && config.localhost_node_ports;
+            let settings = iptables::Settings {
+                families,
+                masquerade_bit: config.masquerade.bit,
+                localhost_node_ports: is_wanted && config.node_port_addresses.admit_ipv4_loopback(),
+                sync_period: config.sync.period,
+                init_only: config.init_only,
+            };
+            Box::new(IptablesMode::open(settings, observer)?)
+        }
         Mode::Ipvs => Box::new(IpvsMode::open(ipvs_options(config), families, observer)?),
-
         Mode::Nftables => Box::new(NftablesMode::open(config.masquerade.bit, observer)?),
-
         Mode::Userspace => Box::new(userspace::open(config, families, observer, relay)?),
     })
 }

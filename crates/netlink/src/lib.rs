@@ -7,6 +7,7 @@ mod error;
 pub mod ipset;
 pub mod ipvs;
 pub mod link;
+pub mod nfacct;
 pub mod nftables;
 mod socket;
 mod wire;

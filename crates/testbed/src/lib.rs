@@ -26,6 +26,7 @@ mod gateway;
 mod host;
 mod http;
 mod injection;
+pub mod iptables;
 mod metrics;
 pub mod nftables;
 mod objects;

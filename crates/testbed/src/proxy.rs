@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 use std::sync::LazyLock;
 
-use crate::{Host, Metrics, Process, Response, eventually, nftables, tools};
+use crate::{Host, Metrics, Process, Response, eventually, iptables, nftables, tools};
 
 const DETECTORS: [&str; 3] = [
     "KUBE_CACHE_MUTATION_DETECTOR",
@@ -101,6 +101,7 @@ impl Launch {
     #[track_caller]
     pub fn rules(&self) -> Vec<String> {
         match self.mode() {
+            "iptables" => iptables::rules(&self.host, "nft"),
             "nftables" => nftables::rules(&self.host),
             other => panic!("the test bed cannot read the rules of the mode {other}"),
         }

@@ -11,7 +11,8 @@ use crate::xtables::{Backend, CANARY, Failure, Script, Table, Xtables, target};
 /// Each mode that uses iptables has one of these in the nat table.
 pub const ENTRANCES: [&str; 2] = ["KUBE-SERVICES", "KUBE-PORTALS-HOST"];
 
-const NAT: [&str; 11] = [
+const NAT: [&str; 12] = [
+    "KUBE-PROXY-DEPARTED",
     "KUBE-SERVICES",
     "KUBE-NODEPORTS",
     "KUBE-POSTROUTING",

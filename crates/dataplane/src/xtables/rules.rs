@@ -127,6 +127,10 @@ impl Script {
         self.0.iter().all(Section::is_empty)
     }
 
+    pub fn rules_added(&self, table: Table) -> usize {
+        self.0[table as usize].commands.lines().filter(|line| !line.starts_with("-D")).count()
+    }
+
     /// Creates the chain or empties it, and gives it these rules.
     pub fn replace(&mut self, table: Table, chain: &str, rules: impl IntoIterator<Item = impl AsRef<str>>) {
         let _ = writeln!(self.0[table as usize].declarations, ":{chain} - [0:0]");

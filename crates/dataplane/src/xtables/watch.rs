@@ -9,7 +9,7 @@ use fairlead_netlink::nftables::{Monitor, Muter, Notification};
 use parking_lot::Mutex;
 
 use super::legacy::{self, Shape};
-use super::{Backend, Table};
+use super::{Backend, Table, firewalld};
 use crate::{Damage, Error, Observer, kernel_family};
 
 /// The legacy backend tells nobody of changes, but gives a table's shape at a cost that does not follow its size.
@@ -39,6 +39,15 @@ impl Watch {
         let shapes = Mutex::new(PerFamily::from_fn(shapes));
         let watch = Self(Arc::new(Shared { backend, observer, suspicions: Mutex::default(), shapes }));
         let (shared, thread) = (Arc::downgrade(&watch.0), thread::Builder::new().name("watchman".into()));
+        let for_firewalld = shared.clone();
+        let tell = move || {
+            let Some(watch) = for_firewalld.upgrade().map(Watch) else { return false };
+            for family in Family::BOTH {
+                watch.suspect(family, Damage::OtherWriter, "firewalld reloaded or restarted".into());
+            }
+            true
+        };
+        firewalld::listen(tell).map_err(Error::Thread)?;
         let (started, muter) = match backend {
             Backend::Nft => {
                 let (monitor, muter) = Monitor::of_iptables_chains(owns).map_err(Error::diagnose)?;

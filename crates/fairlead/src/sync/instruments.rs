@@ -73,6 +73,10 @@ impl Observer for SyncInstruments {
             Incident::Refused => self.metrics.sync_failed(family),
             Incident::CleanUpFailed => self.metrics.cleanup_failed(family),
             Incident::Repaired(damage) => drop(self.repairs[damage as usize].inc()),
+            Incident::UpdateFailed => self.metrics.iptables().into_iter().for_each(|it| it.update_failed(family)),
+            Incident::IptablesRules { table, total, last } => {
+                self.metrics.iptables().inspect(|series| series.set_rules(family, table, total, last));
+            }
             Incident::RepairDelayed => drop(self.delayed_repairs.inc()),
         }
     }

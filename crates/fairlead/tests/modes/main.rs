@@ -1,5 +1,9 @@
-//! The proxy modes, and moves between them.
+//! What is particular to a proxy mode, and the moves between modes. `FAIRLEAD_TEST_MODE` plays no part here.
 
 #![cfg(target_os = "linux")]
 
+mod fallback;
+mod iptables;
+mod stage;
+mod switching;
 mod userspace;

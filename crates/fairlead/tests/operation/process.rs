@@ -54,9 +54,8 @@ fn bad_input_names_its_cause_and_leaves_the_kernel_untouched() {
     let cases = [
         (with(&["--no-such-flag"]), vec!["--no-such-flag"]),
         (with(&["--cluster-cidr=nonsense", "--oom-score-adj=5000"]), vec!["nonsense", "5000"]),
-        (with(&["--proxy-mode=ipvs"]), vec!["ipvs", "--proxy-mode=nftables"]),
-        (site.proxy().without("--proxy-mode"), vec!["iptables", "--proxy-mode=nftables"]),
-        (site.proxy().without("--proxy-mode").flag("--init-only"), vec!["--proxy-mode=nftables"]),
+        (site.proxy().without("--proxy-mode").env("PATH", "/nowhere"), vec!["iptables mode", "install iptables"]),
+        (site.proxy().without("--proxy-mode").env("PATH", "/nowhere").flag("--init-only"), vec!["install iptables"]),
         (with(&["--config=/no/such/config"]), vec!["/no/such/config"]),
         (with(&["--manifests=/no/such/folder"]), vec!["/no/such/folder"]),
         (site.proxy().without("--manifests").flag("--kubeconfig=/no/such/kubeconfig"), vec!["/no/such/kubeconfig"]),

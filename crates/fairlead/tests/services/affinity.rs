@@ -198,7 +198,8 @@ mod fairlead_only {
         let web = Service { external_local: true, ..sticky("web") };
         let (_bed, crowd) = start(&web);
         let first = crowd.pinned(web.cluster_ip(), BOTH);
-        crowd.pinned(web.vip(), &["a2"]);
-        assert_eq!(crowd.picks(web.cluster_ip()), first);
+        let local = crowd.pinned(web.vip(), &["a2"]);
+        // The iptables mode has upstream's lists, of which the first that holds a client wins.
+        assert_eq!(crowd.picks(web.cluster_ip()), if crate::bed::in_iptables_mode() { local } else { first });
     }
 }

@@ -10,6 +10,10 @@ pub fn program() -> Program {
     Program::under_test(env!("CARGO_BIN_EXE_fairlead"))
 }
 
+pub fn in_iptables_mode() -> bool {
+    fairlead_testbed::mode() == "iptables"
+}
+
 /// A cluster with a proxy on node-a. Pods `a1` and `a2` are therefore local, and `b1` and `b2` remote.
 pub struct Bed {
     pub proxy: Proxy,
@@ -28,6 +32,12 @@ impl Bed {
         Self::on(if has_no_server { Cluster::from_manifests() } else { Cluster::shared() }, |launch| {
             launch.flags(flags)
         })
+    }
+
+    /// For traffic from outside that the proxy lets pass. Its answers bypass the node, which so finds the rest invalid,
+    /// and the iptables mode drops such packets unless conntrack is liberal.
+    pub fn forwarding_invalid_packets() -> Self {
+        Self::with_flags(if in_iptables_mode() { &["--conntrack-tcp-be-liberal"] } else { &[] })
     }
 
     pub fn without_detector() -> Self {

@@ -39,7 +39,7 @@ fn an_external_ip_may_be_the_nodes_own_and_comes_before_a_node_port() {
 
 #[test]
 fn only_ingress_addresses_in_vip_mode_are_captured() {
-    let bed = Bed::new();
+    let bed = Bed::forwarding_invalid_packets();
     let mut web = Service { vips: vec![Ips::new_external(), Ips::new_external()], ..Service::exposed("web") };
     let _beyond: Vec<_> = web.vips.iter().map(|vip| bed.serve_beyond(vip.port(80))).collect();
     for (ip_mode, backend) in [(None, "a2"), (Some("Proxy"), "beyond"), (Some("VIP"), "a2")] {
@@ -83,7 +83,7 @@ fn a_load_balancer_needs_no_node_port() {
 
 #[test]
 fn frontends_that_a_service_gives_up_are_released() {
-    let bed = Bed::new();
+    let bed = Bed::forwarding_invalid_packets();
     let old = Service::exposed("web");
     let _listeners = bed.answer_if_untouched(&old);
     bed.deploy(&old, [bed.a2.endpoint()]);
@@ -93,7 +93,8 @@ fn frontends_that_a_service_gives_up_are_released() {
     for frontend in bed.frontends(&new) {
         bed.outside.to(frontend).reaches(&["a2"]);
     }
-    for (frontend, outcome) in bed.frontends(&old).into_iter().zip(["refused", "beyond", "beyond", "squatter"]) {
+    let stray = if crate::bed::in_iptables_mode() { "beyond" } else { "refused" };
+    for (frontend, outcome) in bed.frontends(&old).into_iter().zip([stray, "beyond", "beyond", "squatter"]) {
         bed.outside.to(frontend).reaches(&[outcome]);
     }
 }

@@ -6,7 +6,7 @@ use crate::bed::Bed;
 
 #[test]
 fn a_single_stack_service_has_no_frontend_in_the_other_family() {
-    let bed = Bed::new();
+    let bed = Bed::forwarding_invalid_packets();
     for (own, other) in [(Family::V4, Family::V6), (Family::V6, Family::V4)] {
         let dual = Service::exposed(&own.name().to_lowercase());
         let _listeners = bed.answer_if_untouched(&dual);

@@ -10,7 +10,7 @@ const PAUSE: Duration = Duration::from_millis(1);
 
 #[test]
 fn rules_outlive_the_process_and_a_restart_takes_them_over() {
-    let mut bed = Bed::new();
+    let mut bed = Bed::forwarding_invalid_packets();
     let steady = Service::exposed("steady");
     bed.deploy(&steady, [bed.a2.endpoint(), bed.b1.endpoint()]);
     let mut flows = Vec::new();
@@ -123,6 +123,8 @@ fn cleanup_removes_the_proxys_rules_and_no_others_without_an_api_server() {
         let (status, log) = program().on(&bed.node_a).flag("--cleanup").run();
         assert!(status.success(), "{log}");
         let rules = bed.node_a.run(&["nft", "list", "ruleset"]);
+        // The kubelet shares this chain.
+        let rules = rules.replace("KUBE-FIREWALL", "");
         assert!(!rules.to_lowercase().contains("kube") && rules.contains("chain kept"), "{rules}");
         bed.a1.to(web.vip()).reaches(&["beyond"]);
     }

@@ -1,4 +1,5 @@
-//! What Services do to real packets, with the proxy in nftables mode behind a real API server.
+//! What Services do to real packets, with the proxy behind a real API server, in the mode that
+//! `FAIRLEAD_TEST_MODE` names. Where the Go proxy's modes differ, so do ours.
 //!
 //! Assertions cover both IP families unless they say otherwise. With `FAIRLEAD_TEST_PROXY=go` the Go kube-proxy
 //! takes fairlead's place, and passes all but the modules named `fairlead_only`.

@@ -86,10 +86,11 @@ fn the_configuration_file_chooses_another_bit() {
     let config = json!({
         "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
         "kind": "KubeProxyConfiguration",
-        "mode": "nftables",
+        "mode": fairlead_testbed::mode(),
         "clientConnection": {"kubeconfig": cluster.api().kubeconfig(Credentials::Token)},
         "clusterCIDR": POD_CIDRS.join(","),
         "conntrack": {"maxPerCore": 0},
+        "iptables": {"masqueradeBit": if crate::bed::in_iptables_mode() { 31 } else { 14 }},
         "nftables": {"masqueradeBit": 31},
     });
     let path = folder.path().join("config.json");

@@ -2,7 +2,7 @@
 
 use fairlead_testbed::{Protocol, Service};
 
-use crate::bed::{Bed, assert_flows_get, load_rules, open_flows};
+use crate::bed::{Bed, assert_flows_get, in_iptables_mode, load_rules, open_flows};
 
 #[test]
 fn with_no_endpoints_anywhere_every_frontend_rejects_whatever_the_policies() {
@@ -14,7 +14,10 @@ fn with_no_endpoints_anywhere_every_frontend_rejects_whatever_the_policies() {
         let _listeners = bed.answer_if_untouched(&web);
         let assert_all_get = |outcome: &str| {
             for (client, frontend) in bed.clients().into_iter().flat_map(|c| bed.frontends(&web).map(|f| (c, f))) {
-                client.to(frontend).reaches(&[outcome]);
+                // The iptables mode does not filter the node's own traffic to external addresses that it does not hold.
+                let is_external = [web.external_ip(), web.vip()].contains(&frontend);
+                let leaves = in_iptables_mode() && outcome == "refused" && is_external && client.ips == bed.node().ips;
+                client.to(frontend).reaches(&[if leaves { "beyond" } else { outcome }]);
             }
         };
         bed.apply(web.json());
@@ -83,12 +86,14 @@ fn addresses_that_the_node_holds_are_rejected_and_dropped_on_input() {
         bed.outside.to(frontend).reaches(&["squatter"]);
     }
     bed.deploy(&web, []);
+    // The iptables mode does not filter ClusterIPs on input.
+    let passes = |frontend| in_iptables_mode() && frontend == web.cluster_ip();
     for frontend in held {
-        bed.outside.to(frontend).is_refused();
+        bed.outside.to(frontend).reaches(&[if passes(frontend) { "squatter" } else { "refused" }]);
         bed.node().to(frontend).is_refused();
     }
     bed.set_endpoints(&web, [bed.b1.endpoint()]);
-    for frontend in held {
+    for frontend in held.into_iter().filter(|frontend| !passes(*frontend)) {
         bed.outside.to(frontend).is_silent();
     }
 }
@@ -101,7 +106,8 @@ fn a_node_port_is_rejected_on_node_port_addresses_only() {
     let _listeners = (bed.squat(on_second), fairlead_testbed::Backend::start(&bed.control, "beyond", on_other_node));
     bed.deploy(&web, []);
     for client in bed.clients() {
-        client.to(on_second).reaches(&["squatter"]);
+        // The iptables mode rejects on every address of the node.
+        client.to(on_second).reaches(&[if in_iptables_mode() { "refused" } else { "squatter" }]);
         client.to(on_other_node).reaches(&["beyond"]);
     }
 }

@@ -6,10 +6,11 @@ use std::time::Duration;
 use fairlead_testbed::addresses::LOOPBACK;
 use fairlead_testbed::{Backend, Cluster, Family, Kind, Protocol, Service, Station, Value, stretched, wait_until};
 
-use crate::bed::{Bed, open_flows};
+use crate::bed::{Bed, in_iptables_mode, open_flows};
 
 const NODE_IP: &[&str] = &["node IP"];
 const EVERY_ADDRESS: &[&str] = &["node IP", "second", "gateway"];
+const WITH_LOOPBACK: &[&str] = &["node IP", "second", "gateway", "loopback"];
 
 fn deploy(bed: &Bed) -> Service {
     let web = Service { kind: Kind::NodePort, ..Service::new("web") };
@@ -17,7 +18,7 @@ fn deploy(bed: &Bed) -> Service {
     web
 }
 
-/// Asserts which of node-a's addresses answer in each family. The rest, and loopback, must be left to a host process.
+/// Asserts which of node-a's addresses answer in each family. The rest must be left to a host process.
 #[track_caller]
 fn assert_answers_on(bed: &Bed, web: &Service, v4: &[&str], v6: &[&str]) {
     for (label, ips) in [("node IP", bed.node_a.ips), ("second", bed.node().ips), ("gateway", bed.node_a.gateway())] {
@@ -31,7 +32,11 @@ fn assert_answers_on(bed: &Bed, web: &Service, v4: &[&str], v6: &[&str]) {
         }
     }
     let _squatter = bed.squat(web.node_port(LOOPBACK));
-    Station::new(bed.node_a.host.clone(), LOOPBACK).to(web.node_port(LOOPBACK)).reaches(&["squatter"]);
+    // Only the iptables mode serves loopback, and only in IPv4.
+    let on_ipv4 = if in_iptables_mode() && v4.contains(&"loopback") { "b1" } else { "squatter" };
+    for (family, backend) in [(Family::V4, on_ipv4), (Family::V6, "squatter")] {
+        Station::new(bed.node_a.host.clone(), LOOPBACK).to(web.node_port(LOOPBACK).only(family)).reaches(&[backend]);
+    }
     let _neighbour = Backend::start(&bed.node_b, "neighbour", web.node_port(bed.node_b.ips));
     bed.a1.to(web.node_port(bed.node_b.ips)).reaches(&["neighbour"]);
 }
@@ -50,13 +55,14 @@ fn node_with(cluster: &Cluster, addresses: &[IpAddr]) -> Value {
 fn bed_with_node_ips(addresses: impl FnOnce(&Cluster) -> Vec<IpAddr>) -> Bed {
     let cluster = Cluster::shared();
     cluster.apply(node_with(&cluster, &addresses(&cluster)));
-    Bed::on(cluster, |launch| launch)
+    Bed::on(cluster, |launch| launch.flag("--nodeport-addresses=primary"))
 }
 
 #[test]
-fn unset_means_the_node_ips() {
+fn unset_means_the_node_ips_in_nftables_mode_and_every_address_in_others() {
     let bed = Bed::new();
-    assert_answers_on(&bed, &deploy(&bed), NODE_IP, NODE_IP);
+    let open = if fairlead_testbed::mode() == "nftables" { NODE_IP } else { WITH_LOOPBACK };
+    assert_answers_on(&bed, &deploy(&bed), open, open);
 }
 
 #[test]
@@ -71,7 +77,7 @@ fn cidrs_choose_the_interface_addresses_inside_them() {
 
 #[test]
 fn a_zero_prefix_opens_every_address_of_its_family() {
-    assert_flag_gives("0.0.0.0/0,198.51.100.11/32,2001:db8:1::b/128", EVERY_ADDRESS, &["second"]);
+    assert_flag_gives("0.0.0.0/0,198.51.100.11/32,2001:db8:1::b/128", WITH_LOOPBACK, &["second"]);
 }
 
 #[test]
@@ -80,8 +86,8 @@ fn a_family_with_no_cidr_is_open_on_every_address() {
 }
 
 #[test]
-fn loopback_never_answers_even_when_named() {
-    assert_flag_gives("127.0.0.0/8,::1/128,198.51.100.10/32,2001:db8:1::a/128", NODE_IP, NODE_IP);
+fn loopback_answers_only_in_iptables_mode_even_when_named() {
+    assert_flag_gives("127.0.0.0/8,::1/128,198.51.100.10/32,2001:db8:1::a/128", &["node IP", "loopback"], NODE_IP);
 }
 
 #[test]
@@ -122,7 +128,7 @@ mod fairlead_only {
 
     #[test]
     fn primary_follows_the_node_and_keeps_its_last_addresses() {
-        let bed = Bed::new();
+        let bed = Bed::with_flags(&["--nodeport-addresses=primary"]);
         let web = deploy(&bed);
         bed.apply(node_with(&bed, &bed.node().ips.both()));
         assert_answers_on(&bed, &web, &["second"], &["second"]);

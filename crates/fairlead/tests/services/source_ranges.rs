@@ -2,7 +2,7 @@
 
 use fairlead_testbed::{Family, Ips, Protocol, Service, json};
 
-use crate::bed::Bed;
+use crate::bed::{Bed, in_iptables_mode};
 
 fn allowing(name: &str, ranges: impl IntoIterator<Item = impl Into<String>>) -> Service {
     Service { source_ranges: ranges.into_iter().map(Into::into).collect(), ..Service::exposed(name) }
@@ -117,7 +117,9 @@ fn with_no_endpoints_refused_clients_are_dropped_and_the_rest_rejected() {
     let _listeners = bed.answer_if_untouched(&web);
     bed.deploy(&web, []);
     bed.outside.to(web.vip()).is_refused();
-    bed.outside2.to(web.vip()).is_silent();
+    // The iptables mode has no filter for a port without endpoints.
+    let refused_client = bed.outside2.to(web.vip());
+    if in_iptables_mode() { refused_client.is_refused() } else { refused_client.is_silent() }
 }
 
 mod fairlead_only {

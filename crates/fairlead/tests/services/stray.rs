@@ -3,19 +3,23 @@
 use std::io::{ErrorKind, Read};
 use std::net::{IpAddr, SocketAddr};
 
-use fairlead_testbed::{Ips, PATIENCE, Protocol, Service, Station, service_cidr, stretched};
+use fairlead_testbed::{Frontend, Ips, PATIENCE, Protocol, Service, Station, service_cidr, stretched};
 use socket2::{Domain, Type};
 
-use crate::bed::{Bed, load_rules};
+use crate::bed::{Bed, in_iptables_mode, load_rules};
 
 #[test]
-fn a_cluster_ip_in_use_rejects_other_ports_and_protocols() {
-    let bed = Bed::new();
+fn a_cluster_ip_in_use_rejects_other_ports_and_protocols_except_in_iptables_mode() {
+    let bed = Bed::forwarding_invalid_packets();
     let web = Service::new("web");
     let strays = [web.cluster_ips.port(81), web.cluster_ip().over(Protocol::Udp)];
     let _beyond = strays.map(|frontend| bed.serve_beyond(frontend));
     bed.deploy(&web, [bed.a2.endpoint()]);
     for client in bed.clients() {
+        if in_iptables_mode() {
+            strays.into_iter().for_each(|frontend| drop(client.to(frontend).reaches(&["beyond"])));
+            continue;
+        }
         for frontend in strays {
             client.to(frontend).is_refused();
         }
@@ -27,7 +31,7 @@ fn a_cluster_ip_in_use_rejects_other_ports_and_protocols() {
 
 #[test]
 fn other_ports_of_external_addresses_are_left_alone() {
-    let bed = Bed::new();
+    let bed = Bed::forwarding_invalid_packets();
     let web = Service::exposed("web");
     bed.deploy(&web, [bed.a2.endpoint()]);
     for stray in [web.external_ips[0].port(81), web.vips[0].port(81), web.vip().over(Protocol::Udp)] {
@@ -39,7 +43,7 @@ fn other_ports_of_external_addresses_are_left_alone() {
 }
 
 #[test]
-fn invalid_packets_are_forwarded() {
+fn invalid_packets_are_forwarded_except_in_iptables_mode() {
     let bed = Bed::new();
     bed.settle();
     load_rules(
@@ -49,6 +53,9 @@ fn invalid_packets_are_forwarded() {
     // The answers bypass the node, which so sees half a handshake and finds the rest invalid.
     let frontend = Ips::new_external().port(80);
     let _beyond = bed.serve_beyond(frontend);
+    if in_iptables_mode() {
+        return bed.outside.to(frontend).is_silent();
+    }
     bed.outside.to(frontend).reaches(&["beyond"]);
     let listing = bed.node_a.run(&["nft", "list", "table", "inet", "test"]);
     assert!(!listing.contains("packets 0 "), "no packet was invalid: {listing}");
@@ -70,17 +77,27 @@ fn ping(client: &Station, ip: IpAddr) -> Result<(), ErrorKind> {
 mod fairlead_only {
     use super::*;
 
+    /// The iptables mode does not act on ServiceCIDRs.
+    #[track_caller]
+    fn assert_dropped(client: &Station, frontend: Frontend) {
+        if in_iptables_mode() {
+            drop(client.to(frontend).reaches(&["beyond"]))
+        } else {
+            client.to(frontend).is_silent()
+        }
+    }
+
     #[test]
     fn unused_addresses_of_a_service_cidr_are_dropped() {
-        let bed = Bed::new();
+        let bed = Bed::forwarding_invalid_packets();
         let web = Service::new("web");
         let _beyond = bed.serve_beyond(web.cluster_ip());
-        let assert_dropped = || bed.clients().map(|client| client.to(web.cluster_ip()).is_silent());
-        assert_dropped();
+        let assert_all_dropped = || bed.clients().map(|client| assert_dropped(client, web.cluster_ip()));
+        assert_all_dropped();
         bed.deploy(&web, [bed.a2.endpoint()]);
         bed.a1.to(web.cluster_ip()).reaches(&["a2"]);
         bed.delete(web.json());
-        assert_dropped();
+        assert_all_dropped();
     }
 
     #[test]
@@ -92,12 +109,12 @@ mod fairlead_only {
         let _beyond = [in_both, in_wide].map(|frontend| bed.serve_beyond(frontend));
         bed.a1.to(in_both).reaches(&["beyond"]);
         bed.apply(narrow.clone());
-        bed.a1.to(in_both).is_silent();
+        assert_dropped(&bed.a1, in_both);
         bed.apply(wide.clone());
-        bed.a1.to(in_wide).is_silent();
+        assert_dropped(&bed.a1, in_wide);
         bed.delete(wide);
         bed.a1.to(in_wide).reaches(&["beyond"]);
-        bed.a1.to(in_both).is_silent();
+        assert_dropped(&bed.a1, in_both);
         bed.delete(narrow);
         bed.a1.to(in_both).reaches(&["beyond"]);
     }

@@ -1,0 +1,179 @@
+//! Reads the tables and writes what differs. A first start, a restart, a move from upstream and a repair are all this.
+//! A chain that is right is not touched, and so keeps its counters and its affinity list.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::mem;
+
+use fairlead_core::{Frontend, Planner};
+
+use super::departed::Departed;
+use super::frame::JUMPS;
+use super::names::{self, DEPARTED, FIREWALL, Kind, PortId};
+use super::port::{add_to_digest, is_rule_of, udp_frontend};
+use super::ruleset::Ruleset;
+use super::writer::{Edit, Kernel, Writer};
+use crate::Incident;
+use crate::xtables::{CANARY, Digest, Failure, Script, Table, target};
+
+/// `departed` learns of the UDP frontends that the kernel was serving and the planner no longer has.
+pub fn reconcile(
+    kernel: &Kernel<'_>,
+    planner: &Planner,
+    ruleset: &mut Ruleset,
+    departed: &mut Departed,
+) -> Result<(), Failure> {
+    let (mut filter, mut nat) = (Survey::read(kernel, Table::Filter)?, Survey::read(kernel, Table::Nat)?);
+    let fixed = filter.fixed.iter().chain(&nat.fixed);
+    let served = Vec::from_iter(fixed.flat_map(|(chain, rules)| rules.iter().filter_map(|it| udp_frontend(chain, it))));
+    departed.frontends = mem::take(&mut nat.departed);
+    departed.note(kernel, planner, &served)?;
+
+    let mut script = Script::default();
+    for survey in [&mut filter, &mut nat] {
+        survey.create_fixed_chains(ruleset, &mut script);
+    }
+    if !kernel.xtables.backend().has_any(kernel.family, Table::Mangle, &[CANARY]).unwrap_or(false) {
+        script.replace(Table::Mangle, CANARY, [""; 0]);
+    }
+    kernel.commit(&script)?;
+
+    ruleset.refused.clear();
+    for survey in [&mut filter, &mut nat] {
+        survey.write_ports(kernel, ruleset)?;
+    }
+    // The jumps come last: with each commit the kernel checks all rules that a hook can reach.
+    for survey in [&nat, &filter] {
+        let mut script = Script::default();
+        survey.tidy_fixed_chains(ruleset, &mut script);
+        script.ensure_jumps(survey.table, &JUMPS, &survey.built_in);
+        kernel.commit(&script)?;
+    }
+    nat.delete_unwanted_chains(kernel)
+}
+
+/// What one table holds, and what has been done about it.
+struct Survey {
+    table: Table,
+    built_in: Vec<(&'static str, String)>,
+    fixed: BTreeMap<&'static str, Vec<String>>,
+    firewall: Option<Vec<Digest>>,
+    departed: BTreeSet<Frontend>,
+    /// The ports' chains, until a port claims them.
+    unclaimed: HashMap<String, Digest>,
+    /// For each fixed chain, how many of the rules in `fixed` a port has claimed.
+    claimed: HashMap<&'static str, usize>,
+}
+
+impl Survey {
+    fn read(kernel: &Kernel<'_>, table: Table) -> Result<Self, Failure> {
+        let (built_in, fixed, departed, unclaimed, claimed) = Default::default();
+        let mut survey = Self { table, built_in, fixed, firewall: None, departed, unclaimed, claimed };
+        kernel.xtables.save(kernel.family, table, |line| {
+            if let Some(chain) = names::fixed(table).iter().find(|chain| **chain == line.chain) {
+                survey.fixed.entry(chain).or_default().extend(line.rule.map(str::to_owned));
+            } else if line.chain == DEPARTED {
+                survey.departed.extend(line.rule.and_then(|rule| udp_frontend(DEPARTED, rule)));
+            } else if names::is_own(table, line.chain) {
+                let digest = survey.unclaimed.entry(line.chain.to_owned()).or_default();
+                line.rule.into_iter().for_each(|rule| add_to_digest(digest, rule));
+            } else if line.chain == FIREWALL {
+                survey.firewall.get_or_insert_default().extend(line.rule.map(|rule| Digest::of([rule])));
+            } else {
+                survey.built_in.extend(line.of_built_in_chain());
+            }
+        })?;
+        kernel.observer.progress();
+        Ok(survey)
+    }
+
+    fn create_fixed_chains(&mut self, ruleset: &Ruleset, script: &mut Script) {
+        for chain in names::fixed(self.table) {
+            self.fixed.entry(chain).or_insert_with(|| {
+                let tail = ruleset.frame.tail(self.table, chain);
+                script.replace(self.table, chain, &tail);
+                tail
+            });
+        }
+        if self.table == Table::Filter {
+            if self.firewall.is_none() {
+                script.replace(self.table, FIREWALL, [""; 0]);
+            }
+            let is_held = |guard: &String| self.firewall.iter().flatten().any(|held| *held == Digest::of([guard]));
+            if let Some(guard) = ruleset.frame.localnet_guard().filter(|guard| !is_held(guard)) {
+                script.append(self.table, FIREWALL, &guard);
+            }
+        }
+    }
+
+    fn write_ports(&mut self, kernel: &Kernel<'_>, ruleset: &mut Ruleset) -> Result<(), Failure> {
+        let held = self.fixed.iter().flat_map(|(chain, rules)| rules.iter().map(|rule| (*chain, Digest::of([rule]))));
+        let held = HashSet::<_>::from_iter(held);
+        let mut total = self.fixed.keys().map(|chain| ruleset.frame.tail(self.table, chain).len()).sum();
+        let mut writer = Writer::<PortId>::isolating(kernel, self.table);
+        for (id, holdings) in &ruleset.ports {
+            let mut rules = ruleset.rules(self.table, holdings);
+            total += rules.count();
+            rules.chains.retain(|(chain, rules)| {
+                self.unclaimed.remove(chain).is_none_or(|held| {
+                    let mut wanted = Digest::default();
+                    rules.iter().for_each(|rule| add_to_digest(&mut wanted, rule));
+                    held != wanted
+                })
+            });
+            rules.shared.retain(|(chain, rule)| {
+                let is_held = held.contains(&(*chain, Digest::of([rule])));
+                *self.claimed.entry(chain).or_default() += usize::from(is_held);
+                !is_held
+            });
+            // A port whose filters were refused must not be translated without them.
+            if !ruleset.refused.contains_key(id) {
+                writer.push(*id, Edit { chains: rules.chains, added: rules.shared, ..Edit::default() })?;
+            }
+        }
+        for (id, failure) in writer.finish()? {
+            ruleset.refused.entry(id).or_insert(failure.to_string());
+        }
+        ruleset.totals[self.table as usize] = total;
+        Ok(())
+    }
+
+    /// Rewrites each fixed chain that has a rule too many or the wrong tail. A refused port keeps the rules it had.
+    fn tidy_fixed_chains(&self, ruleset: &Ruleset, script: &mut Script) {
+        let (refused, accepted): (Vec<_>, Vec<_>) =
+            ruleset.ports.iter().partition(|(id, _)| ruleset.refused.contains_key(id));
+        let shared = |ports: &[(&PortId, &Vec<_>)], chain| {
+            let all = ports.iter().flat_map(|(_, holdings)| ruleset.rules(self.table, holdings).shared);
+            Vec::from_iter(all.filter(|(it, _)| *it == chain).map(|(_, rule)| rule))
+        };
+        for (chain, held) in &self.fixed {
+            let tail = ruleset.frame.tail(self.table, chain);
+            let (body, held_tail) = held.split_at(held.len().saturating_sub(tail.len()));
+            let is_refused = |rule: &&String| refused.iter().any(|(_, it)| is_rule_of(&it[0].1.port, rule));
+            let kept = Vec::from_iter(held.iter().filter(is_refused));
+            let claimed_too = HashSet::<_>::from_iter(shared(&refused, *chain).iter().map(|rule| Digest::of([rule])));
+            let kept_unclaimed = kept.iter().filter(|rule| !claimed_too.contains(&Digest::of([rule]))).count();
+            let accounted_for = self.claimed.get(chain).unwrap_or(&0) + kept_unclaimed;
+            if accounted_for != body.len() || Digest::of(held_tail) != Digest::of(&tail) {
+                let mut rules = shared(&accepted, *chain);
+                // In this order iptables finds each name at the head of its sorted list of chains.
+                rules.sort_by_cached_key(|rule| Reverse(target(rule).map(str::to_owned)));
+                script.replace(self.table, chain, rules.iter().chain(kept).chain(&tail));
+            }
+        }
+    }
+
+    /// A chain that is still jumped to stays, with its rules.
+    fn delete_unwanted_chains(self, kernel: &Kernel<'_>) -> Result<(), Failure> {
+        let mut chains = Vec::from_iter(self.unclaimed.into_keys());
+        chains.sort_by_key(|chain| Kind::of(chain));
+        let mut writer = Writer::isolating(kernel, self.table);
+        for chain in chains {
+            writer.push((), Edit { deleted_chains: vec![chain], ..Edit::default() })?;
+        }
+        if !writer.finish()?.is_empty() {
+            kernel.report(Incident::CleanUpFailed);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,7 @@
+//! The iptables mode.
+
+mod faults;
+mod firewalld;
+mod host;
+mod upstream;
+mod writes;
