@@ -18,6 +18,9 @@ macro_rules! with_each_steering {
         mod nftables {
             $(#[test] fn $test() { super::$test("nftables") })*
         }
+        mod iptables {
+            $(#[test] fn $test() { super::$test("iptables") })*
+        }
     };
 }
 use with_each_steering;

@@ -13,7 +13,6 @@ with_each_steering! {
     other_modes_follow_and_are_followed_with_no_debris,
 }
 
-const OTHER_MODES: [&str; 1] = ["nftables"];
 const PORTS: &str = "--proxy-port-range=20000-20001";
 
 fn a_restart_breaks_connections_and_heals_flows(steering: &str) {
@@ -79,7 +78,7 @@ fn other_modes_follow_and_are_followed_with_no_debris(steering: &str) {
             rules.lines().find(|line| line.contains(unwanted)).map_or(Ok(()), |line| Err(format!("{line} is left")))
         });
     };
-    for mode in OTHER_MODES {
+    for mode in ["nftables", "iptables"] {
         bed.proxy.stop(Signal::KILL);
         bed.set_endpoints(&dns, [bed.b1.endpoint()]);
         bed.proxy = bed.launch.clone().flag(format!("--proxy-mode={mode}")).start();
