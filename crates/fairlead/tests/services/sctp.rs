@@ -6,7 +6,7 @@ use std::io::Write;
 use fairlead_testbed::sctp::kernel_has_sockets;
 use fairlead_testbed::{Protocol, Service};
 
-use crate::bed::{Bed, assert_flows_get, open_flows};
+use crate::bed::{Bed, assert_flows_get, in_iptables_mode, open_flows};
 
 #[test]
 fn sctp_is_handled_as_tcp_is() {
@@ -18,7 +18,9 @@ fn assert_sctp_works(bed: &Bed) {
     let mut web = Service::exposed("web").over(Protocol::Sctp);
     bed.deploy(&web, [bed.a2.endpoint(), bed.b1.endpoint()]);
     bed.a1.to(web.cluster_ip()).reaches(&["a2", "b1"]).keeps_source();
-    bed.a1.to(web.cluster_ip().over(Protocol::Tcp)).is_refused();
+    let stray = web.cluster_ip().over(Protocol::Tcp);
+    let _beyond = bed.serve_beyond(stray);
+    bed.a1.to(stray).reaches(&[if in_iptables_mode() { "beyond" } else { "refused" }]);
     bed.node().to(web.cluster_ip()).reaches(&["a2", "b1"]).masqueraded();
     for frontend in bed.frontends(&web) {
         bed.outside.to(frontend).reaches(&["a2", "b1"]).masqueraded();

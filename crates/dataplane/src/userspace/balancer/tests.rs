@@ -31,6 +31,7 @@ fn port(name: &str, numbers: &BTreeSet<u8>, affinity: u32) -> PortPlan {
         external_policy: TrafficPolicy::Cluster,
         affinity: NonZeroU32::new(affinity),
         source_ranges: None,
+        health_check_port: None,
         cluster: backends.clone(),
         local: backends.iter().copied().take(1).collect(),
         serving: backends,
