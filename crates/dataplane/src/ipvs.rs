@@ -23,7 +23,7 @@ use fairlead_core::{Family, Frontend, PerFamily, Planner};
 use ipnet::IpNet;
 use tracing::warn;
 
-pub(crate) use self::cleanup::{clean_up, has_interface};
+pub(crate) use self::cleanup::{destroy_sets, has_interface, withdraw};
 use self::keeper::{Keeper, Tools};
 use self::sockets::{Netlink, Sockets};
 use self::watchman::Watchman;
@@ -35,8 +35,10 @@ const INTERFACE: &str = "kube-ipvs0";
 const DEFAULT_SCHEDULER: &str = "rr";
 
 /// What any kernel that can run the mode takes in the nat table.
-const TRIAL_RULES: [&str; 2] =
-    ["-m addrtype --src-type LOCAL -j MARK --set-xmark 0x1/0x1", "-m conntrack --ctstate NEW"];
+const TRIAL_RULES: [&str; 2] = [
+    "-m addrtype --src-type LOCAL -j MARK --set-xmark 0x1/0x1",
+    "-m comment --comment probe -m conntrack --ctstate NEW -j MASQUERADE --random-fully",
+];
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -87,6 +89,7 @@ impl IpvsMode {
         conntrack::load();
         let mut xtables = Xtables::open()?;
         xtables.probe(Family::V4, Table::Nat, &TRIAL_RULES)?;
+        xtables.probe(Family::V4, Table::Filter, &["-j REJECT"])?;
         families.v6 = families.v6 && xtables.probe(Family::V6, Table::Nat, &TRIAL_RULES).is_ok();
         let owns = |chain: &str| Table::ALL.into_iter().any(|table| rules::is_own(table, chain));
         Ok(Self {

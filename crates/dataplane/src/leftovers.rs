@@ -14,7 +14,7 @@ pub struct Spared {
     pub nftables: bool,
     /// The iptables chains of one backend that this picks.
     pub chains: Option<(Backend, IsOwn)>,
-    /// The virtual servers, the ipsets and `kube-ipvs0`.
+    /// The virtual servers and the ipsets, and if chains are spared too, `kube-ipvs0`.
     pub ipvs: bool,
 }
 
@@ -38,11 +38,21 @@ pub struct Removal {
     pub failures: Vec<Error>,
 }
 
-/// Removes all that it can. Rules go before the ipsets that they name.
+/// Removes all that it can. IPVS stops taking traffic before the rules that filter it go, and those go before the ipsets
+/// that they name.
 pub fn remove(spared: Spared) -> Removal {
     let mut removal = Removal::default();
     if !spared.nftables {
         removal.note(without_nftables(nftables::clean_up()));
+    }
+    let is_ipvs_serving = spared.ipvs && spared.chains.is_some();
+    if !is_ipvs_serving {
+        let withdrawn = ipvs::withdraw(!spared.ipvs);
+        let has_failed = withdrawn.is_err();
+        removal.note(withdrawn);
+        if has_failed {
+            return removal;
+        }
     }
     for backend in Backend::BOTH {
         let is_own = spared.chains.filter(|(serving, _)| *serving == backend).map(|(_, is_own)| is_own);
@@ -51,7 +61,7 @@ pub fn remove(spared: Spared) -> Removal {
         }
     }
     if !spared.ipvs {
-        removal.note(ipvs::clean_up());
+        removal.note(ipvs::destroy_sets());
     }
     removal
 }

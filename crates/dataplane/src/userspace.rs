@@ -166,7 +166,9 @@ impl UserspaceMode {
 
 impl Dataplane for UserspaceMode {
     fn serves(&self, family: Family) -> bool {
+        // A node can have IPv6 turned on and still no address to listen on, not even `::1`.
         self.steering.serves(family)
+            && (family == Family::V4 || addresses::is_local(addresses::best(family, None, None)))
     }
 
     fn prepare(&mut self) -> Result<(), Error> {

@@ -186,8 +186,12 @@ impl Syncer {
             problems.extend(outcome.problem.map(|problem| format!("{family}: {problem}")));
         }
         self.health.set_problem("rules", (!problems.is_empty()).then(|| problems.join("; ")));
-        self.publisher.publish(&self.planner, changes, self.dataplane.skipped(), is_behind);
-        if !is_behind {
+        let skipped = self.dataplane.skipped();
+        // Another mode's rules are better than none.
+        let planned: usize = Family::BOTH.map(|family| self.planner.frontends(family).len()).iter().sum();
+        let is_serving = !is_behind && skipped.len() < planned.max(1);
+        self.publisher.publish(&self.planner, changes, skipped, is_behind);
+        if is_serving {
             let mailbox = self.mailbox.clone();
             self.switch.begin(self.dataplane.spared(), move || mailbox.wake())?;
         }

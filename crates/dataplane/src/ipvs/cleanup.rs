@@ -1,4 +1,4 @@
-//! Removes what the ipvs mode, ours or kube-proxy's, has left. Its iptables chains must go first.
+//! Removes what the ipvs mode, ours or kube-proxy's, has left.
 
 use std::path::Path;
 
@@ -22,14 +22,14 @@ pub fn has_interface() -> Result<bool, Error> {
     Ok(is_loaded() && Links::open()?.index_of(INTERFACE)?.is_some())
 }
 
-/// Says whether there was anything. Other programs' virtual servers stay.
-pub fn clean_up() -> Result<bool, Error> {
+/// Deletes the interface, and if asked the virtual servers that are not other programs'. Says whether there was anything.
+pub fn withdraw(with_servers: bool) -> Result<bool, Error> {
     if !has_interface()? && !has_sets() {
         return Ok(false);
     }
     let mut sockets =
         Sockets { ipvs: Ipvs::open()?, ipset: Ipset::open()?, links: Links::open()?, interface: Default::default() };
-    for family in Family::BOTH {
+    for family in Family::BOTH.into_iter().filter(|_| with_servers) {
         let found = Inventory::read(&mut Netlink {
             sockets: &mut sockets,
             family,
@@ -41,7 +41,16 @@ pub fn clean_up() -> Result<bool, Error> {
         }
     }
     sockets.links.delete(INTERFACE)?;
-    let outcomes = Vec::from_iter(set_names().map(|name| sockets.ipset.destroy(&name)));
+    Ok(true)
+}
+
+/// The iptables chains must go first. Says whether there were any sets.
+pub fn destroy_sets() -> Result<bool, Error> {
+    if !has_sets() {
+        return Ok(false);
+    }
+    let mut ipset = Ipset::open()?;
+    let outcomes = Vec::from_iter(set_names().map(|name| ipset.destroy(&name)));
     outcomes.into_iter().collect::<Result<(), _>>()?;
     Ok(true)
 }

@@ -207,7 +207,14 @@ impl Reconciler {
         let stale = Vec::from_iter(self.refused.keys().copied().filter(|server| self.held.contains_key(server)));
         self.write_items(kernel, &missing, |item| item.is_exemption() && !stale.iter().any(|it| item.guards(*it)));
         new.into_iter().for_each(|server| self.create(kernel, server));
-        self.write_items(kernel, &missing, is_binding);
+        // A port that the filter lets in and no virtual server takes would lead to the node's own daemons.
+        let uncreated = self.refused.keys().filter(|server| !self.held.contains_key(server)).map(|it| it.address);
+        let unfiltered = self.refused_items.keys().filter_map(|item| match item {
+            Item::Member(Set::Bound, entry) if !self.ledger.is_held(*item) => entry.address,
+            _ => None,
+        });
+        let exposed = Vec::from_iter(uncreated.chain(unfiltered));
+        self.write_items(kernel, &missing, |item| matches!(item, Item::Binding(it) if !exposed.contains(&it)));
         let undeleted = Vec::from_iter(stale.into_iter().filter(|server| !self.wanted.contains_key(server)));
         self.write_items(kernel, &surplus, |item| is_guard(item) && !undeleted.iter().any(|it| item.guards(*it)));
     }

@@ -111,11 +111,15 @@ impl Programs {
             (listener.and_then(|_| talk(&mut child)), child.wait())
         });
         let status = status.map_err(|error| interrupted(&error))?;
+        let said = String::from_utf8_lossy(&said);
         match status.code() {
             Some(0) => talked.map_err(|error| interrupted(&error)),
-            Some(RESOURCE_PROBLEM) if self.backend == Backend::Legacy => Err(Failure::Locked),
+            // A lock file that cannot be opened has the same status, but waiting will not help.
+            Some(RESOURCE_PROBLEM) if self.backend == Backend::Legacy && !said.contains("open lock file") => {
+                Err(Failure::Locked)
+            }
             Some(_) => {
-                let said = Vec::from_iter(String::from_utf8_lossy(&said).split_whitespace().map(str::to_owned));
+                let said = Vec::from_iter(said.split_whitespace().map(str::to_owned));
                 let complaint = said.join(" ").chars().take(LONGEST_COMPLAINT).collect();
                 Err(Failure::Refused { program: name(program), complaint })
             }
