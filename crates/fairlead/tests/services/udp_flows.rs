@@ -3,7 +3,7 @@
 use fairlead_testbed::addresses::SECOND_BACKEND_PORT;
 use fairlead_testbed::{Cluster, Flow, Ips, Port, Protocol, Service, eventually};
 
-use crate::bed::{Bed, assert_flows_get, open_flows};
+use crate::bed::{Bed, assert_flows_get, in_iptables_mode, open_flows};
 
 fn dns() -> Service {
     Service::exposed("dns").over(Protocol::Udp)
@@ -116,7 +116,15 @@ mod fairlead_only {
         let mut flows = flows_to_a2(&bed, &dns);
         bed.set_endpoints(&dns, []);
         assert_nothing_reaches_a2(&bed, &flows);
-        assert_flows_move_to(&mut flows, "refused");
+        // The iptables mode does not filter the node's own traffic to external addresses that it does not hold.
+        let leaves = |flow: &Flow| {
+            let mut external = dns.external_ip().addresses().chain(dns.vip().addresses());
+            let is_the_nodes = bed.node().ips.both().contains(&flow.local.ip());
+            in_iptables_mode() && is_the_nodes && external.any(|address| address == flow.peer)
+        };
+        flows.sort_by_key(leaves);
+        let refused = flows.partition_point(|flow| !leaves(flow));
+        assert_flows_move_to(&mut flows[..refused], "refused");
         bed.set_endpoints(&dns, [bed.b1.endpoint()]);
         assert_flows_move_to(&mut flows, "b1");
     }
