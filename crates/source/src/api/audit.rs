@@ -67,6 +67,11 @@ impl Audit {
         self.progressed(now);
     }
 
+    /// The server has shown progress in bookmarks before, so its silence is no habit.
+    pub fn expects_bookmarks(&self) -> bool {
+        self.credit > 0
+    }
+
     pub fn listed_in_vain(&mut self, objects: usize, now: Instant) {
         if let Some(credit) = self.credit.checked_sub(1) {
             self.credit = credit;

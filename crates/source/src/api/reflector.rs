@@ -110,9 +110,11 @@ impl<K: Kind> Reflector<K> {
             if self.held.has_missed(&listing, &self.version) {
                 self.report(&Fault::Behind("a list shows changes that its watch never sent".into()));
             } else {
+                if self.audit.expects_bookmarks() {
+                    // Its cache is stuck all the same, and the next connection may lead to another server.
+                    self.reader.client.retire_connection();
+                }
                 self.audit.listed_in_vain(listing.received, Instant::now());
-                // The cache may be stuck all the same, and the next connection may lead to another server.
-                self.reader.client.retire_connection();
             }
         }
         debug!(resource = %K::RESOURCE, objects = listing.objects.len(), version = listing.version, "Listed");
